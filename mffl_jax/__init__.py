@@ -1,0 +1,1 @@
+"""Fire and smoke recognition in JAX: MFFLNet for video, BCFS-Net for images."""

@@ -1,0 +1,105 @@
+"""Loads a config file, applies overrides, and checks the values."""
+
+import difflib
+import runpy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+from ml_collections import ConfigDict, config_flags
+
+from mffl_jax.errors import UserError
+from mffl_jax.files import bundled_folder, read_json
+from mffl_jax.recipes import image_defaults, video_defaults
+
+_CHOICES = {
+    "data.resize": ("crop", "squeeze"),
+    "data.augment": ("paper", "flip", "none"),
+    "model.input_scaling": ("kinetics", "clip"),
+    "model.keep": ("similar", "different"),
+    "model.local_mhra": (0, 1, 2),
+    "train.precision": ("auto", "float32", "bfloat16", "float16"),
+}
+_AT_LEAST = {
+    **dict.fromkeys(["data.num_frames", "data.test_views", "data.fold", "data.size"], 1),
+    **dict.fromkeys(["model.width", "model.depth", "model.heads", "model.patch_size"], 1),
+    **dict.fromkeys(["train.batch_size", "train.accumulation", "train.checkpoints_kept"], 1),
+    **dict.fromkeys(["seed", "model.dropout", "model.threshold", "eval.batch_size", "train.epochs"], 0),
+    **dict.fromkeys(["train.learning_rate", "train.warmup_epochs", "train.rate_floor"], 0),
+    **dict.fromkeys(["train.weight_decay", "train.clip_norm", "train.checkpoint_minutes"], 0),
+    "data.workers": -1,
+}
+
+
+def load_config(name: str | Path, overrides: Sequence[str] = ()) -> ConfigDict:
+    """`name` is a file or a bundled config; each override reads `--config.a.b=value`."""
+    path = find_file(name, "configs")
+    try:
+        config = runpy.run_path(str(path))["get_config"]()
+        config.lock()
+    except Exception as error:
+        raise UserError(f"{path} must define get_config(), which returns a ConfigDict: {error!r}") from error
+    return apply_overrides(config, overrides)
+
+
+def load_stored_config(run: Path, overrides: Sequence[str] = ()) -> ConfigDict:
+    """The config that a run was trained with. Fields added since then take their defaults."""
+    stored = flatten(read_json(run / "config.json"))
+    config = video_defaults() if "model.patch_size" in stored else image_defaults()
+    config.update_from_flattened_dict(stored)
+    return apply_overrides(config.lock(), overrides)
+
+
+def find_file(name: str | Path, bundle: str) -> Path:
+    """The file `name`, or else the bundled one that `fsvr`, `fsvr.py` and `configs/fsvr.py` all mean."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    bundled = {file.stem: file for file in sorted(bundled_folder(bundle).glob("[!_]*.py"))}
+    if path.parent in (Path(), Path(bundle)) and path.stem in bundled:
+        return bundled[path.stem]
+    raise UserError(f"{name}: no such file, and not one of {', '.join(bundled)}.")
+
+
+def apply_overrides(config: ConfigDict, overrides: Sequence[str]) -> ConfigDict:
+    fields = flatten(config)
+    for override in overrides:
+        field = override.removeprefix("--config.").partition("=")[0]
+        if field not in fields:
+            guesses = difflib.get_close_matches(field, fields, n=1)
+            hint = f"Did you mean {guesses[0]}? " if guesses else ""
+            raise UserError(f"There is no config field {field}. {hint}`mffl config NAME` lists them all.")
+    values = flags.FlagValues()
+    config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=list(overrides))
+    try:
+        values(["mffl", *overrides])
+    except (flags.Error, TypeError, ValueError, SyntaxError) as error:
+        raise UserError(str(error)) from error
+    config = values.config
+    # `--config.data.classes=a,b` arrives as one string.
+    for names in ("classes", "lists"):
+        config.data[names] = tuple(
+            part.strip() for item in config.data[names] for part in str(item).split(",") if part
+        )
+    _check(flatten(config))
+    return config
+
+
+def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
+    """{"train.epochs": 30, ...}, with lists as tuples, so that a config equals its copy from JSON."""
+    fields = {}
+    for key, value in config.items():
+        if isinstance(value, ConfigDict | Mapping):
+            fields.update({f"{key}.{name}": inner for name, inner in flatten(value).items()})
+        else:
+            fields[key] = tuple(value) if isinstance(value, list) else value
+    return fields
+
+
+def _check(fields: Mapping[str, Any]) -> None:
+    for field, value in fields.items():
+        if field in _CHOICES and value not in _CHOICES[field]:
+            raise UserError(f"{field} is {value!r}, but must be one of {_CHOICES[field]}.")
+        if field in _AT_LEAST and not value >= _AT_LEAST[field]:
+            raise UserError(f"{field} is {value}, but must be at least {_AT_LEAST[field]}.")

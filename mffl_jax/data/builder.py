@@ -1,0 +1,201 @@
+"""The base of every TFDS builder. A subclass lists its examples; this decodes, splits and stores them."""
+
+import contextlib
+import hashlib
+import io
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow_datasets as tfds
+from filelock import FileLock
+
+from mffl_jax.data import archives
+from mffl_jax.data.copies import copy_groups
+from mffl_jax.data.decoding import Decoded, decode_all
+from mffl_jax.data.manifest import SPLITS, Example, ordered_classes, printable
+from mffl_jax.data.splits import PAPER_RATIO, split_groups
+from mffl_jax.errors import UserError
+from mffl_jax.files import remove
+
+_log = logging.getLogger(__name__)
+FORMAT_VERSION = "1.0.0"
+_SHARD_BYTES = 128 * 2**20
+_SHARD_EXAMPLES = 2048
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    classes: tuple[str, ...] = ()  # names for a label list's ids
+    lists: tuple[str, ...] = ()  # label lists, inside the source
+    fold: int = 1
+    skip_unreadable: bool = False
+    side: int = 256  # the short side of stored training frames
+
+
+class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):
+    """Training and validation records hold reduced JPEG `frames`; test records hold the `original` file."""
+
+    VERSION = tfds.core.Version(FORMAT_VERSION)
+    HOW_TO_GET: ClassVar[str] = ""
+    # By class, in the paper: the counts of train, validation and test, or only their total.
+    PAPER_COUNTS: ClassVar[Mapping[str, tuple[int, ...]]] = {}
+
+    @classmethod
+    def list_examples(cls, root: Path, options: BuildOptions) -> list[Example]:
+        raise NotImplementedError
+
+    def __init__(
+        self, source: str | Path, options: BuildOptions | None = None, data_dir: str | None = None
+    ) -> None:
+        source, self._options = Path(source).expanduser(), options or BuildOptions()
+        if not source.exists():
+            raise UserError(f"There is no dataset at {source}. {self.HOW_TO_GET}")
+        data_dir = data_dir or os.environ.get("TFDS_DATA_DIR") or str(Path.home() / "tensorflow_datasets")
+        if source.is_file() and source.suffix.lower() in archives.SUFFIXES:
+            source = archives.unpacked(source, Path(data_dir).expanduser() / "unpacked")
+        self._examples = self.list_examples(source.absolute(), self._options)
+        self._root = Path(os.path.commonpath([example.path.parent for example in self._examples]))
+        self._classes = ordered_classes(example.label for example in self._examples)
+        # TFDS reuses any build of the same name, so the name covers all that a build depends on.
+        config = tfds.core.BuilderConfig(name=self._fingerprint())
+        super().__init__(config=config, data_dir=data_dir, file_format="array_record")
+
+    def prepare(self) -> Path:
+        """Builds the dataset unless it is already there, and returns its folder."""
+        folder = Path(self.data_dir)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.parent / "build.lock"):
+            if not (folder / "dataset_info.json").is_file():
+                # What a killed build left. TFDS would take an empty folder for a finished one.
+                for leftover in (folder, *folder.parent.glob("incomplete.*")):
+                    remove(leftover)
+                _log.info("Building %s from %d files in %s", self.name, len(self._examples), folder)
+                tfds.disable_progress_bar()
+                # TFDS prints its own progress, and stdout is for results.
+                with contextlib.redirect_stdout(io.StringIO()):
+                    self.download_and_prepare(
+                        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+                    )
+        return folder
+
+    def _name(self, example: Example) -> str:
+        return printable(example.path.relative_to(self._root).as_posix())
+
+    def _fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((self._options.side, self._options.skip_unreadable)).encode())
+        for example in self._examples:
+            status = example.path.stat() if example.path.exists() else example.path.lstat()
+            # The change time catches a replacement that keeps the size and the modification time.
+            state = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            digest.update(
+                repr((self._name(example), example.label, example.split, example.source, state)).encode()
+            )
+        return digest.hexdigest()[:16]
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        blob = partial(tfds.features.Tensor, shape=(), dtype=np.bytes_)
+        features = {
+            "name": tfds.features.Text(),
+            "label": tfds.features.ClassLabel(names=self._classes),
+            "num_frames": np.int32,
+            "frames": tfds.features.Sequence(blob()),
+            "original": blob(),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description=self.__doc__,
+            features=tfds.features.FeaturesDict(features),
+            metadata=tfds.core.MetadataDict(),
+            disable_shuffling=True,
+        )
+
+    def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
+        spool = Path(self.data_dir) / "spool"
+        spool.mkdir()
+        decoded, skipped = decode_all(
+            self._examples, self._options.side, spool, self._options.skip_unreadable
+        )
+        splits = self._choose_splits(decoded)
+        self._members = {
+            name: [d for d, s in zip(decoded, splits, strict=True) if s == name] for name in SPLITS
+        }
+        self._members = {name: members for name, members in self._members.items() if members}
+        super()._download_and_prepare(dl_manager, download_config)
+        spool.rmdir()
+        content = hashlib.sha256(repr(self._options.side).encode())
+        for item, split in zip(decoded, splits, strict=True):
+            content.update(item.digest + f"{item.example.label} {split}".encode())
+        self.info.metadata.update(
+            digest=content.hexdigest(),
+            names={
+                split: [self._name(d.example) for d in members] for split, members in self._members.items()
+            },
+            labels={split: [d.example.label for d in members] for split, members in self._members.items()},
+            paper_counts=self.PAPER_COUNTS,
+            skipped=[printable(message) for message in skipped],
+            crossing_copies=self._crossing_copies(decoded, splits),
+        )
+
+    def _choose_splits(self, decoded: Sequence[Decoded]) -> list[str]:
+        """Given splits stay. Other examples fill the training split, and any split that was not given."""
+        given = {item.example.split for item in decoded}
+        ratio = {
+            split: share for split, share in PAPER_RATIO.items() if split == "train" or split not in given
+        }
+        loose = [item for item in decoded if not item.example.split]
+        chosen: Iterator[str] = iter(())
+        if loose:
+            groups = copy_groups([item.look for item in loose], [item.example.source for item in loose])
+            names, labels = (
+                [self._name(item.example) for item in loose],
+                [item.example.label for item in loose],
+            )
+            chosen = iter(split_groups(names, labels, groups.tolist(), ratio))
+        return [item.example.split or next(chosen) for item in decoded]
+
+    def _crossing_copies(self, decoded: Sequence[Decoded], splits: Sequence[str]) -> list[dict[str, str]]:
+        """For each set of look-alike files that spans splits, one of its files from each split."""
+        groups: dict[int, dict[str, str]] = defaultdict(dict)
+        for item, split, group in zip(
+            decoded, splits, copy_groups([item.look for item in decoded]), strict=True
+        ):
+            groups[group].setdefault(split, self._name(item.example))
+        return [members for members in groups.values() if len(members) > 1]
+
+    def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Any]]:
+        return {
+            split: [partial(self._records, shard, split) for shard in _shards(members)]
+            for split, members in self._members.items()
+        }
+
+    def _records(self, shard: Sequence[Decoded], split: str) -> Iterator[tuple[int, dict[str, Any]]]:
+        for key, item in enumerate(shard):
+            record = {
+                "name": self._name(item.example),
+                "label": self._classes.index(item.example.label),
+                "num_frames": item.num_frames,
+                "frames": [] if split == "test" else item.reduced_frames(),
+                "original": item.example.path.read_bytes() if split == "test" else b"",
+            }
+            item.spool.unlink()
+            yield key, record
+
+
+def _shards(members: Sequence[Decoded]) -> list[list[Decoded]]:
+    """TFDS holds a whole shard in memory."""
+    shards: list[list[Decoded]] = [[]]
+    size = 0
+    for item in members:
+        if shards[-1] and (size + item.stored_bytes > _SHARD_BYTES or len(shards[-1]) == _SHARD_EXAMPLES):
+            shards.append([])
+            size = 0
+        shards[-1].append(item)
+        size += item.stored_bytes
+    return shards

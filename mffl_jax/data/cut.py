@@ -1,0 +1,243 @@
+"""FSVR's construction for anyone's footage: long labelled videos become 2 s clips, split by source."""
+
+import itertools
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from tqdm import tqdm
+
+from mffl_jax.data.copies import copy_groups, perceptual_hash
+from mffl_jax.data.layouts import label_of
+from mffl_jax.data.parallel import thread_map
+from mffl_jax.data.preprocessing import resize, resize_short_side
+from mffl_jax.data.splits import split_groups
+from mffl_jax.data.tables import Row, read_table
+from mffl_jax.errors import UserError
+from mffl_jax.files import refuse_existing, remove, staged, write_csv
+from mffl_jax.media import Frame, MediaError, read_frames, write_video
+
+CLIP_SECONDS = 2.0
+_SLACK = 1e-3
+_LONGEST_PAUSE = 0.5  # seconds without a frame, inside a clip
+_SMALLEST_SIDE = 112
+_LEAST_DETAIL = 2.0  # the standard deviation of the Laplacian, at short side 224
+_LEAST_CHANGE = 3.0  # the mean difference in grey levels from the last clip kept
+
+
+@dataclass(frozen=True)
+class Span:
+    label: str
+    start: float
+    end: float
+    table: int  # which label file it comes from
+
+
+@dataclass(frozen=True)
+class Clip:
+    file: Path
+    video: Path
+    label: str
+    start: float
+    look: int
+
+
+@dataclass(frozen=True)
+class CutOptions:
+    ratio: Mapping[str, float]
+    classes: tuple[str, ...] = ()
+    drop_redundant: bool = False
+    drop_low_quality: bool = False
+    seed: int = 0
+
+
+def cut(
+    tables: Sequence[Path], out: Path, options: CutOptions
+) -> tuple[dict[str, Counter[str]], Counter[str]]:
+    """Writes out/split/class/clip.mp4. Returns the counts by split and class, and of drops by reason."""
+    refuse_existing(out)
+    spans, sources = _read_spans(tables, options.classes)
+    with staged(out) as folder:
+        unsorted = folder / "unsorted"
+
+        def cut_one(job: tuple[int, Path]) -> list[Clip | str] | MediaError:
+            try:
+                return list(_cut_video(job[1], spans[job[1]], unsorted / str(job[0]), options))
+            except MediaError as error:
+                return error
+
+        results = list(
+            tqdm(thread_map(cut_one, enumerate(spans)), "Cutting", len(spans), disable=None, leave=False)
+        )
+        if errors := [f"\n  {result}" for result in results if isinstance(result, MediaError)]:
+            raise UserError(
+                f"{len(errors)} of {len(spans)} videos cannot be read, so nothing was cut:{''.join(errors)}"
+            )
+        outcomes = [outcome for result in results if isinstance(result, list) for outcome in result]
+        clips = [outcome for outcome in outcomes if isinstance(outcome, Clip)]
+        dropped = Counter(outcome for outcome in outcomes if isinstance(outcome, str))
+        if not clips:
+            reasons = ", ".join(f"{count} {reason}" for reason, count in dropped.items())
+            raise UserError(
+                f"No labelled span holds a whole {CLIP_SECONDS:g} s clip ({reasons or 'all are shorter'})."
+            )
+        counts = _sort_into_splits(clips, sources, folder, options)
+        remove(unsorted)
+    return counts, dropped
+
+
+def _read_spans(
+    tables: Sequence[Path], classes: Sequence[str]
+) -> tuple[dict[Path, list[Span]], dict[Path, str]]:
+    spans, sources = defaultdict(list), {}
+    for index, table in enumerate(tables):
+        for row in read_table(table, ("path", "label", "start", "end")):
+            video, start, end = row.path.resolve(), _seconds(row, "start"), _seconds(row, "end")
+            if end <= start:
+                raise UserError(
+                    f"{row.place}: the span ends at {end:g} s, not after its start at {start:g} s."
+                )
+            label = label_of(row, classes)
+            if label.startswith(".") or re.search(r"[/\\]", label):
+                raise UserError(f"{row.place}: the label {label!r} cannot name a folder.")
+            spans[video].append(Span(label, start, end, index))
+            if (source := row.cells.get("source")) and sources.setdefault(video, source) != source:
+                raise UserError(
+                    f"{row.place}: {video.name} has the source {sources[video]!r} above, not {source!r}."
+                )
+    return dict(sorted(spans.items())), {video: sources.get(video, str(video)) for video in spans}
+
+
+def _seconds(row: Row, column: str) -> float:
+    """Reads 75, 75.5, 75,5, 1:15.5 or 0:01:15."""
+    written = row.cells[column]
+    if not re.fullmatch(r"(\d+:[0-5]?\d:|\d+:)?(\d+([.,]\d*)?|[.,]\d+)\s*s?", written):
+        raise UserError(f"{row.place}: the {column} {written!r} is not seconds, mm:ss or hh:mm:ss.")
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", written):
+        raise UserError(
+            f"{row.place}: the comma in {written!r} may mark thousands or decimals. Use a point, or none."
+        )
+    parts = written.rstrip("s ").replace(",", ".").split(":")
+    return sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))
+
+
+def _stretches(spans: Sequence[Span]) -> list[tuple[float, float]]:
+    """The labelled parts of a video, with touching spans joined."""
+    joined: list[tuple[float, float]] = []
+    for span in sorted(spans, key=lambda span: span.start):
+        if joined and span.start <= joined[-1][1] + _SLACK:
+            joined[-1] = (joined[-1][0], max(joined[-1][1], span.end))
+        else:
+            joined.append((span.start, span.end))
+    return joined
+
+
+def _label_problem(spans: Sequence[Span], start: float) -> tuple[str, str | None]:
+    """A clip's label, and why it cannot be trusted, if so. Each file that labels the video has a say."""
+    end = start + CLIP_SECONDS
+    inside = [span for span in spans if span.start < end - _SLACK and span.end > start + _SLACK]
+    by_table = [[span for span in inside if span.table == table] for table in {span.table for span in spans}]
+    if any(len({span.label for span in own}) > 1 for own in by_table):
+        return "", "label changes inside the clip"
+    covered = all(
+        any(a <= start + _SLACK and b >= end - _SLACK for a, b in _stretches(own)) for own in by_table
+    )
+    agreed = covered and len({span.label for span in inside}) == 1
+    return inside[0].label, None if agreed else "label files disagree"
+
+
+def _cut_video(video: Path, spans: Sequence[Span], folder: Path, options: CutOptions) -> Iterator[Clip | str]:
+    """Yields each clip of the labelled stretches, or the reason that it was dropped."""
+    stretches = [
+        (start, math.floor((end - start + _SLACK) / CLIP_SECONDS)) for start, end in _stretches(spans)
+    ]
+    video_end = 0.0
+
+    def clip_start(frame: Frame) -> float | None:
+        nonlocal video_end
+        if frame.time is None:
+            raise MediaError(f"{video} is an image, not a video.")
+        video_end = frame.time + frame.duration
+        for start, count in stretches:
+            if 0 <= (index := (frame.time - start + _SLACK) // CLIP_SECONDS) < count:
+                return start + index * CLIP_SECONDS
+        return None
+
+    seen, last_kept = 0, {}
+    for start, group in itertools.groupby(read_frames(video, threads=1), clip_start):
+        if start is None:
+            continue
+        seen += 1
+        frames = list(group)
+        label, problem = _label_problem(spans, start)
+        middle = frames[len(frames) // 2].pixels()
+        thumbnail = resize(middle, 32, 32, antialias=True).astype(np.float32)
+        times = [(frame.time or 0.0) - start for frame in frames]
+        pauses = np.diff([0, *times, CLIP_SECONDS])
+        if not problem and pauses.max() > max(_LONGEST_PAUSE, 1.5 * min(frame.duration for frame in frames)):
+            problem = "frames are missing"
+        if not problem and options.drop_low_quality and _is_low_quality(middle):
+            problem = "low quality"
+        if (
+            not problem
+            and options.drop_redundant
+            and np.abs(thumbnail - last_kept.get(label, np.inf)).mean() < _LEAST_CHANGE
+        ):
+            problem = "redundant"
+        if problem:
+            yield problem
+            continue
+        last_kept[label] = thumbnail
+        file = folder / f"{video.stem.lstrip('.')}_{round(start * 1000):08}.mp4"
+        write_video(
+            file, ((time - times[0], frame.pixels()) for time, frame in zip(times, frames, strict=True))
+        )
+        yield Clip(file, video, label, start, perceptual_hash(frames[0].pixels()))
+    if late := [span for span in spans if span.start >= video_end or span.end > 2 * video_end + 60]:
+        span = late[0]
+        raise MediaError(
+            f"{video} lasts {video_end:.1f} s, but is labelled from {span.start:g} to {span.end:g} s."
+        )
+    yield from ["frames are missing"] * (sum(count for _, count in stretches) - seen)
+
+
+def _is_low_quality(frame: np.ndarray) -> bool:
+    """Too small, or blank or blurred all over."""
+    grey = cv2.cvtColor(resize_short_side(frame, 224, antialias=True), cv2.COLOR_RGB2GRAY)
+    return (
+        min(frame.shape[:2]) < _SMALLEST_SIDE or float(cv2.Laplacian(grey, cv2.CV_32F).std()) < _LEAST_DETAIL
+    )
+
+
+def _sort_into_splits(
+    clips: Sequence[Clip], sources: Mapping[Path, str], folder: Path, options: CutOptions
+) -> dict[str, Counter[str]]:
+    groups = copy_groups([clip.look for clip in clips], [sources[clip.video] for clip in clips])
+    names, labels = [clip.file.name for clip in clips], [clip.label for clip in clips]
+    splits = split_groups(names, labels, groups.tolist(), options.ratio, options.seed)
+    counts: dict[str, Counter[str]] = {split: Counter() for split, share in options.ratio.items() if share}
+    rows: list[Sequence[object]] = [("path", "label", "split", "source", "video", "seconds into the video")]
+    for clip, split in zip(clips, splits, strict=True):
+        target = folder / split / clip.label / clip.file.name
+        if target.exists():  # two videos in different folders share a name
+            target = target.with_stem(f"{target.stem}_{clip.file.parent.name}")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        clip.file.rename(target)
+        counts[split][clip.label] += 1
+        rows.append(
+            (
+                str(target.relative_to(folder)),
+                clip.label,
+                split,
+                sources[clip.video],
+                str(clip.video),
+                clip.start,
+            )
+        )
+    write_csv(folder / "clips.csv", rows)
+    return counts

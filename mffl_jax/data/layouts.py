@@ -1,0 +1,129 @@
+"""The ways in which people lay out labelled files: class folders, split folders and label lists."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mffl_jax.data.manifest import STANDARD_CLASSES, Example, class_name, split_name
+from mffl_jax.data.tables import Row, read_table
+from mffl_jax.errors import UserError
+from mffl_jax.media import VIDEO_SUFFIXES, find_files, is_clutter, is_media
+
+_log = logging.getLogger(__name__)
+_FEWEST_SOURCES = 3
+
+
+def media_files(root: Path) -> list[Path]:
+    files = find_files(root)
+    expected = (".csv", ".txt", ".md", ".json", ".xml", ".db", ".ini", ".pdf")
+    if others := [file for file in files if not is_media(file) and file.suffix.lower() not in expected]:
+        _log.warning(
+            "Passing over %d files that are not named as images or videos, such as %s.",
+            len(others),
+            others[0],
+        )
+    return [file for file in files if is_media(file)]
+
+
+def wrong_layout(root: Path, expected: str) -> UserError:
+    found = sorted(path.name + "/" * path.is_dir() for path in root.iterdir() if not is_clutter(path))
+    shown = ", ".join(found[:8]) + (", ..." if len(found) > 8 else "")
+    return UserError(f"Expected {expected} in {root}, but found {shown or 'nothing'}.")
+
+
+def from_folders(root: Path) -> list[Example]:
+    """Reads class/file, split/class/file or class/split/file, inside any number of wrapping folders."""
+    files = media_files(root)
+    folders = [file.relative_to(root).parts[:-1] for file in files]
+    split = None
+    while folders and all(len(parts) > 1 and parts[0] == folders[0][0] for parts in folders):
+        split = split_name(folders[0][0]) or split
+        folders = [parts[1:] for parts in folders]
+    if not any(folders):
+        raise wrong_layout(root, "a folder of images or videos for each class")
+    examples = []
+    for file, parts in zip(files, folders, strict=True):
+        named = [name for part in parts[:2] if (name := split_name(part))]
+        labels = [part for part in parts[:2] if not split_name(part)]
+        if not labels:
+            raise UserError(f"{file} is in no class folder. Move it into one, or out of {root}.")
+        examples.append(Example(file, class_name(labels[0]), named[0] if named else split))
+    _check_splits_everywhere(examples)
+    return with_sources(examples)
+
+
+def from_list(table: Path, classes: Sequence[str], split: str | None = None) -> list[Example]:
+    """Reads `path label` rows. A header may add `split` and `source` columns."""
+    examples: dict[Path, Example] = {}
+    for row in read_table(table, ("path", "label")):
+        written = row.cells.get("split")
+        if written and not split_name(written):
+            raise UserError(f"{row.place}: split {written!r} is not train, validation or test.")
+        if row.cells.get("start") and row.cells.get("end"):
+            raise UserError(
+                f"{table} labels spans of time, not whole files. Cut it into clips with `mffl cut`."
+            )
+        own_split = split_name(written) if written else split
+        example = Example(row.path, label_of(row, classes), own_split, row.cells.get("source") or None)
+        if examples.setdefault(row.path, example) != example:
+            raise UserError(
+                f"{row.place}: {row.path.name} is listed above with another label, split or source."
+            )
+    return list(examples.values())
+
+
+def from_lists(tables: Sequence[Path], classes: Sequence[str]) -> list[Example]:
+    """A list named like `train.csv` or `val_labels.txt` gives its rows that split."""
+    examples = []
+    for table in tables:
+        splits = [
+            name for word in re.split(r"[\W_\d]+|list", table.stem.lower()) if (name := split_name(word))
+        ]
+        examples += from_list(table, classes, splits[0] if len(splits) == 1 else None)
+    return with_sources(examples)
+
+
+def label_of(row: Row, classes: Sequence[str]) -> str:
+    """A row's class, written as a name or as a position in `classes`."""
+    written = row.cells["label"]
+    if not re.fullmatch(r"[-+]?\d{1,9}([.,]0*)?", written):
+        if classes and class_name(written) not in map(class_name, classes):
+            raise UserError(f"{row.place}: label {written!r} is not one of {', '.join(classes)}.")
+        return class_name(written)
+    names, number = classes or STANDARD_CLASSES, int(re.split("[.,]", written)[0])
+    if not 0 <= number < len(names):
+        known = ", ".join(f"{i} {name}" for i, name in enumerate(names))
+        raise UserError(
+            f"{row.place}: label {number}, but there are {len(names)} classes ({known}). Labels count from 0; "
+            "data.classes (--classes) gives them other names."
+        )
+    return class_name(names[number])
+
+
+def with_sources(examples: list[Example]) -> list[Example]:
+    """Takes `yard_001.mp4` and `yard_002.mp4` for clips of one video, unless that leaves too few to split."""
+    if any(example.source or example.split for example in examples):
+        return examples
+    guessed = [replace(example, source=_source_by_name(example.path)) for example in examples]
+    sources = defaultdict(set)
+    for example in guessed:
+        sources[example.label].add(example.source or example.path)
+    return guessed if min(map(len, sources.values())) >= _FEWEST_SOURCES else examples
+
+
+def _source_by_name(path: Path) -> str | None:
+    if path.suffix.lower() not in VIDEO_SUFFIXES:
+        return None
+    stem = re.sub(r"[-_ .]*(clip|part|seg|segment)?[-_ ]*\(?\d+\)?$", "", path.stem, flags=re.IGNORECASE)
+    return stem.lower() or path.parent.name.lower()
+
+
+def _check_splits_everywhere(examples: list[Example]) -> None:
+    loose = [example for example in examples if not example.split]
+    if loose and len(loose) < len(examples):
+        raise UserError(
+            f"{loose[0].path} is in no train, val or test folder, though other files are. Move it into one."
+        )

@@ -1,0 +1,41 @@
+"""Work on every core, in order and in bounded memory."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def core_count() -> int:
+    """The cores that this process may use, which under a scheduler are fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def thread_map(function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0) -> Iterator[Result]:
+    """Like `map`, on threads: PyAV and OpenCV release the GIL. At most `ahead` results wait to be taken."""
+    pool = ThreadPoolExecutor(core_count())
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > (ahead or 4 * core_count()):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """Makes the next item on another thread while the caller works on this one."""
+    iterator = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        upcoming = pool.submit(lambda: [next(iterator)])
+        while not isinstance(upcoming.exception(), StopIteration):
+            (item,) = upcoming.result()
+            upcoming = pool.submit(lambda: [next(iterator)])
+            yield item

@@ -1,0 +1,98 @@
+"""Grain pipelines from records to uint8 batches. A batch depends on the seed and the step alone."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+import cv2
+import grain
+import numpy as np
+from absl import flags
+from ml_collections import ConfigDict
+
+from mffl_jax.data.augment import training_clip
+from mffl_jax.data.dataset import Dataset, read_record
+from mffl_jax.data.parallel import core_count, thread_map
+from mffl_jax.data.preprocessing import Preprocessing, gather, view_indices
+
+Batch = dict[str, np.ndarray]
+_MOST_WORKERS = 32
+
+
+@dataclass(frozen=True)
+class Share:
+    """This process's part of every batch: the `index`-th of `count` equal runs of examples."""
+
+    index: int = 0
+    count: int = 1
+
+    def positions(self, step: int, batch_size: int) -> range:
+        """Where this process's examples of a step lie in the stream of all examples."""
+        local = batch_size // self.count
+        start = step * batch_size + self.index * local
+        return range(start, start + local)
+
+
+def training_batches(
+    dataset: Dataset,
+    data: ConfigDict,
+    batch_size: int,
+    steps: range,
+    seed: int,
+    workers: int = 0,
+    share: Share | None = None,
+) -> Generator[Batch, None, None]:
+    """{"clips": [B, T, S, S, 3], "labels": [B]} for each step. Close the iterator to stop its workers."""
+    stream = grain.MapDataset.source(dataset.records("train")).shuffle(seed).repeat()
+    load = _TrainingBatch(stream, Preprocessing.of(data), data.augment, seed, batch_size, share or Share())
+    batches = grain.MapDataset.range(steps.start, steps.stop).map(load)
+    # Grain's default buffer of 500 batches would take tens of GB.
+    threads = 1 if workers else core_count()
+    iterable = batches.to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads))
+    if workers:
+        # Grain reads absl's flags, which nothing else parses.
+        flags.FLAGS.mark_as_parsed()
+        iterable = iterable.mp_prefetch(
+            grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=2)
+        )
+    with closing(iter(iterable)) as iterator:
+        yield from iterator
+
+
+def default_workers(on_accelerator: bool) -> int:
+    """On a CPU the step itself needs the cores, and a thread keeps up with it."""
+    return min(max(core_count() - 2, 1), _MOST_WORKERS) if on_accelerator else 0
+
+
+@dataclass(frozen=True)
+class _TrainingBatch:
+    stream: grain.MapDataset
+    preprocessing: Preprocessing
+    augment: str
+    seed: int
+    batch_size: int
+    share: Share
+
+    def __call__(self, step: int) -> Batch:
+        # The parallelism is across clips; OpenCV's own threads would only compete with it.
+        cv2.setNumThreads(0)
+        clips, labels = [], []
+        for position in self.share.positions(step, self.batch_size):
+            record, rng = read_record(self.stream[position]), np.random.default_rng([self.seed, position])
+            clips.append(training_clip(record.num_frames, record.load, self.preprocessing, self.augment, rng))
+            labels.append(record.label)
+        return {"clips": np.stack(clips), "labels": np.array(labels, np.int32)}
+
+
+def evaluation_clips(
+    dataset: Dataset, split: str, preprocessing: Preprocessing, views: int, indices: range, ahead: int = 0
+) -> Iterator[np.ndarray]:
+    """The [V, T, S, S, 3] views of the split's examples at `indices`, in order."""
+    records = dataset.records(split)
+
+    def load(index: int) -> np.ndarray:
+        record = read_record(records[index])
+        frames = view_indices(record.num_frames, preprocessing.num_frames, views)
+        return gather(frames, lambda i: preprocessing.fit(record.load(i)))
+
+    return thread_map(load, indices, ahead)

@@ -1,0 +1,41 @@
+"""A seeded, stratified split that keeps groups whole."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+
+PAPER_RATIO = {"train": 7.0, "validation": 1.0, "test": 2.0}
+
+
+def split_groups(
+    names: Sequence[str],
+    labels: Sequence[str],
+    groups: Sequence[Hashable],
+    ratio: Mapping[str, float],
+    seed: int = 0,
+) -> list[str]:
+    """A split for each item. It depends on the names and the seed, not on their order or the machine."""
+    members = defaultdict(list)
+    for index, group in enumerate(groups):
+        members[group].append(index)
+    splits = [split for split, share in ratio.items() if share > 0]
+    classes, label_ids = np.unique(labels, return_inverse=True)
+    shares = np.array([ratio[split] for split in splits]) / sum(ratio.values())
+    wanted = np.outer(shares, np.bincount(label_ids))  # [splits, classes]
+    held = np.zeros_like(wanted)
+
+    def order(indices: list[int]) -> tuple[int, bytes]:
+        # Large groups go first, while there is room; the small ones then even out the counts.
+        return -len(indices), hashlib.sha256(f"{seed} {min(names[i] for i in indices)}".encode()).digest()
+
+    chosen = [""] * len(names)
+    for indices in sorted(members.values(), key=order):
+        counts = np.bincount(label_ids[indices], minlength=len(classes))
+        # The split that is least full, halfway through adding the group, in the classes that the group has.
+        best = int(((held + counts / 2) / wanted @ counts).argmin())
+        held[best] += counts
+        for index in indices:
+            chosen[index] = splits[best]
+    return chosen

@@ -1,0 +1,135 @@
+"""What the machine offers: its devices, their precision and fast paths, and the other hosts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from mffl_jax.errors import UserError
+from mffl_jax.files import cache_folder
+
+AXIS = "data"
+BY_EXAMPLE, REPLICATED = PartitionSpec(AXIS), PartitionSpec()
+
+_GPU_COMPILER_OPTIONS: dict[str, Any] = {
+    # cuBLAS is faster at these shapes than XLA's Triton products, whose tuning also doubles the compile time.
+    "xla_gpu_enable_triton_gemm": False,
+}
+
+
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def runtime_settings(precision: str = "auto") -> dict[str, Any]:
+    """The fields of `models.Runtime` for a function that `compile_sharded` compiles on this machine."""
+    device = jax.local_devices()[0]
+    capability = getattr(device, "compute_capability", "")
+    # AMD cards give a name such as gfx942.
+    generation = int(float(capability)) if capability[:1].isdigit() else 0
+    if precision == "auto":
+        precision = (
+            "bfloat16"
+            if device.platform == "tpu" or generation >= 8
+            else "float16"
+            if generation == 7
+            else "float32"
+        )
+    return {
+        "dtype": jnp.dtype(precision),
+        "axis_name": AXIS,
+        "cudnn": generation >= 8 and precision != "float32",
+        "kernels": generation == 9 and precision == "bfloat16",
+        "pin_layouts": device.platform == "gpu",
+    }
+
+
+def data_mesh(devices: Sequence[Any] | None = None) -> Mesh:
+    """By default over every host's devices, host by host, as the batches are shared out."""
+    return Mesh(np.array(devices or sorted(jax.devices(), key=lambda device: device.process_index)), (AXIS,))
+
+
+def compile_sharded(function: Callable[..., Any], mesh: Mesh, out_specs: Any, donate: bool = False) -> Any:
+    """Compiles `function(replicated, batch)`, which each device runs on its own examples."""
+    enable_compilation_cache()
+    sharded = jax.shard_map(
+        function, mesh=mesh, in_specs=(REPLICATED, BY_EXAMPLE), out_specs=out_specs, check_vma=False
+    )
+    options = _GPU_COMPILER_OPTIONS if jax.default_backend() == "gpu" else None
+    return jax.jit(sharded, donate_argnums=(0,) if donate else (), compiler_options=options)
+
+
+def enable_compilation_cache() -> None:
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def replicate(tree: Any, mesh: Mesh) -> Any:
+    return _place(tree, NamedSharding(mesh, REPLICATED))
+
+
+def shard(batch: Any, mesh: Mesh) -> Any:
+    """This process's examples become its part of the whole batch."""
+    return _place(batch, NamedSharding(mesh, BY_EXAMPLE))
+
+
+def _place(tree: Any, sharding: NamedSharding) -> Any:
+    if sharding.is_fully_addressable:
+        return jax.device_put(tree, sharding)
+    return jax.tree.map(lambda x: jax.make_array_from_process_local_data(sharding, np.asarray(x)), tree)
+
+
+def local_copy(replicated: Any) -> Any:
+    return jax.tree.map(lambda x: x.addressable_data(0), replicated)
+
+
+@contextmanager
+def explaining_memory(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
+        if (
+            isinstance(error, MemoryError)
+            or "RESOURCE_EXHAUSTED" in str(error)
+            or "Out of memory" in str(error)
+        ):
+            raise UserError(f"The device ran out of memory. {advice}") from error
+        raise
+
+
+def join_hosts(coordinator: str | None, count: int | None, index: int | None) -> None:
+    """Joins the other hosts of a run: those given, or else those that Slurm or the TPU pod names."""
+    explicit: dict[str, Any] = {}
+    if (coordinator, count, index) != (None, None, None):
+        if coordinator is None or count is None or index is None or not 0 <= index < count:
+            raise UserError(
+                "Give --coordinator HOST:PORT, --hosts N and --host-index from 0 to N-1 together."
+            )
+        # JAX would otherwise listen on every interface, and look for a cloud cluster.
+        explicit = {"coordinator_bind_address": coordinator, "cluster_detection_method": "deactivate"}
+    try:
+        jax.distributed.initialize(coordinator, count, index, **explicit)
+    except (ValueError, RuntimeError) as error:
+        raise UserError(f"Could not join the other hosts: {error}") from error
+
+
+def is_primary() -> bool:
+    """Whether this is the one process that writes a run's files."""
+    return jax.process_index() == 0
+
+
+def from_all_hosts(tree: Any) -> Any:
+    """Every host's NumPy arrays, stacked along a new first axis. It also makes the hosts wait for each other."""
+    if jax.process_count() == 1:
+        return jax.tree.map(lambda x: np.asarray(x)[None], tree)
+    return multihost_utils.process_allgather(tree)
+
+
+def wait_for_hosts() -> None:
+    from_all_hosts(np.zeros(()))

@@ -1,0 +1,54 @@
+"""Two runs on one test set: McNemar's paired test, and the examples that only one of them got right."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import binomtest
+
+from mffl_jax.data.dataset import Dataset
+from mffl_jax.errors import UserError
+from mffl_jax.evaluation import pages
+from mffl_jax.evaluation.evaluate import Predictions
+from mffl_jax.evaluation.report import read_metrics, read_predictions
+
+
+@dataclass(frozen=True)
+class Side:
+    run: Path
+    predictions: Predictions
+    only_right: np.ndarray  # [N]: this run is right and the other wrong
+
+
+@dataclass(frozen=True)
+class Comparison:
+    sides: tuple[Side, Side]
+    p_value: float  # exact and two-sided
+    dataset_folder: Path
+
+
+def compare(first: Path, second: Path, split: str) -> Comparison:
+    reports = [run / "report" / split for run in (first, second)]
+    a, b = map(read_predictions, reports)
+    datasets = [read_metrics(report)["dataset"] for report in reports]
+    if datasets[0]["digest"] != datasets[1]["digest"]:
+        raise UserError(
+            f"{first} and {second} were tested on different data, so their results cannot be paired."
+        )
+    a_right, b_right = a.predicted == a.labels, b.predicted == b.labels
+    only_a, only_b = a_right & ~b_right, b_right & ~a_right
+    differing = int(only_a.sum() + only_b.sum())
+    p_value = float(binomtest(int(only_a.sum()), differing).pvalue) if differing else 1.0
+    return Comparison((Side(first, a, only_a), Side(second, b, only_b)), p_value, Path(datasets[0]["folder"]))
+
+
+def write_comparison(path: Path, comparison: Comparison) -> None:
+    dataset = Dataset(comparison.dataset_folder) if comparison.dataset_folder.is_dir() else None
+    galleries = {
+        f"Only {right.run} is right, and {wrong.run} errs: {right.only_right.sum()}": pages.gallery(
+            right.only_right, wrong.predictions, dataset
+        )
+        for right, wrong in (comparison.sides, comparison.sides[::-1])
+    }
+    title = " against ".join(str(side.run) for side in comparison.sides)
+    pages.write_page(path, "comparison", title=title, comparison=comparison, galleries=galleries)

@@ -1,0 +1,82 @@
+"""Self-contained HTML pages, and their galleries of examples."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from mffl_jax.data.dataset import Dataset, read_record
+from mffl_jax.data.parallel import thread_map
+from mffl_jax.data.preprocessing import resize, view_indices
+from mffl_jax.evaluation.evaluate import Predictions
+from mffl_jax.evaluation.metrics import percent
+from mffl_jax.files import staged
+from mffl_jax.media import encode_jpeg
+
+_GALLERY_SIZE = 12
+_THUMBNAIL_HEIGHT = 110
+_FRAMES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    picture: bytes | None
+    name: str
+    caption: str
+
+
+def write_page(path: Path, template: str, **content: Any) -> None:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters.update(percent=percent, inline=_data_url)
+    with staged(path) as partial:
+        partial.write_text(
+            environment.get_template(f"{template}.html.jinja").render(content), encoding="utf-8"
+        )
+
+
+def mistakes(predictions: Predictions, dataset: Dataset) -> dict[str, list[Exhibit]]:
+    """The most confident mistakes of each kind."""
+    classes, labels, predicted = predictions.classes, predictions.labels, predictions.predicted
+    wrong, normal = labels != predicted, classes.index("normal") if "normal" in classes else -1
+    kinds = {"Misses": predicted == normal, "False alarms": labels == normal} if normal >= 0 else {}
+    kinds["Confusions between other classes"] = (predicted != normal) & (labels != normal)
+    return {
+        f"{kind}: {np.sum(wrong & chosen)}": gallery(wrong & chosen, predictions, dataset)
+        for kind, chosen in kinds.items()
+    }
+
+
+def gallery(chosen: np.ndarray, predictions: Predictions, dataset: Dataset | None) -> list[Exhibit]:
+    """The most confident of the chosen examples, with pictures if the dataset is at hand."""
+    confidence = predictions.probabilities.max(axis=1)
+    indices: Sequence[int] = sorted(np.flatnonzero(chosen).tolist(), key=lambda i: -confidence[i])[
+        :_GALLERY_SIZE
+    ]
+    records = dataset.records(predictions.split) if dataset else None
+
+    def exhibit(i: int) -> Exhibit:
+        true, predicted = (
+            predictions.classes[labels[i]] for labels in (predictions.labels, predictions.predicted)
+        )
+        picture = _thumbnail(records[i]) if records else None
+        return Exhibit(picture, predictions.names[i], f"{true}, called {predicted} ({confidence[i]:.0%})")
+
+    return list(thread_map(exhibit, indices))
+
+
+def _thumbnail(example: dict[str, Any]) -> bytes:
+    record, frames = read_record(example), []
+    for index in np.unique(view_indices(record.num_frames, _FRAMES_SHOWN, 1)):
+        frame = record.load(index)
+        width = max(round(frame.shape[1] * _THUMBNAIL_HEIGHT / frame.shape[0]), 1)
+        frames.append(resize(frame, _THUMBNAIL_HEIGHT, width, antialias=True))
+    return encode_jpeg(np.hstack(frames), quality=80)
+
+
+def _data_url(picture: bytes) -> str:
+    return f"data:image/{'png' if picture[1:4] == b'PNG' else 'jpeg'};base64,{base64.b64encode(picture).decode()}"

@@ -1,0 +1,93 @@
+"""A report's folder: metrics.json, predictions.csv, the confusion matrix as a picture, and a page to look at."""
+
+import csv
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mffl_jax.data.dataset import Dataset
+from mffl_jax.errors import UserError
+from mffl_jax.evaluation import figures, pages
+from mffl_jax.evaluation.evaluate import Predictions
+from mffl_jax.evaluation.metrics import confusion_matrix, summarize
+from mffl_jax.files import read_json, staged, write_csv, write_json
+
+FORMAT_VERSION = 1
+
+
+def write_report(folder: Path, predictions: Predictions, dataset: Dataset, run: Path) -> None:
+    classes = predictions.classes
+    confusion = confusion_matrix(predictions.labels, predictions.predicted, len(classes))
+    metrics = {
+        "format_version": FORMAT_VERSION,
+        "split": predictions.split,
+        **summarize(confusion, classes),
+        "skipped_files": len(dataset.skipped),
+        "crossing_copies": len(dataset.crossing_copies),
+        "dataset": {"folder": str(dataset.folder), "digest": dataset.digest},
+    }
+    rows = zip(
+        predictions.names, predictions.labels, predictions.predicted, predictions.probabilities, strict=True
+    )
+    with staged(folder) as partial:
+        write_json(partial / "metrics.json", metrics)
+        write_csv(
+            partial / "predictions.csv",
+            [
+                ["name", "label", "predicted", *(f"p_{name}" for name in classes)],
+                *([name, classes[label], classes[predicted], *p] for name, label, predicted, p in rows),
+            ],
+        )
+        (partial / "confusion.png").write_bytes(picture := figures.confusion(confusion, classes))
+        pages.write_page(
+            partial / "report.html",
+            "run",
+            title=f"{run.absolute().name}: {predictions.split} split",
+            metrics=metrics,
+            confusion=picture,
+            curves=figures.training_curves({"": history}) if (history := read_history(run)) else None,
+            precision_recall=figures.precision_recall_curves(predictions),
+            galleries=pages.mistakes(predictions, dataset),
+        )
+
+
+def report_folder(model: Path, split: str, dataset: Dataset) -> Path:
+    """Where `eval` writes. A report on other data never replaces the one that is there."""
+    folder = model / "report" / split
+    if (folder / "metrics.json").is_file() and read_metrics(folder)["dataset"]["digest"] != dataset.digest:
+        return folder.with_name(f"{split}-{dataset.digest[:8]}")
+    return folder
+
+
+def read_metrics(folder: Path) -> dict[str, Any]:
+    if not (folder / "metrics.json").is_file():
+        raise UserError(f"There is no report in {folder}. `mffl train` and `mffl eval` write one.")
+    return read_json(folder / "metrics.json", FORMAT_VERSION)
+
+
+def read_predictions(folder: Path) -> Predictions:
+    metrics = read_metrics(folder)
+    with (folder / "predictions.csv").open(encoding="utf-8", newline="") as file:
+        rows = list(csv.reader(file))[1:]
+    classes = tuple(metrics["classes"])
+    # `write_csv` puts a quote before text that a spreadsheet would run.
+    position = {f"'{name}": i for i, name in enumerate(classes)} | {name: i for i, name in enumerate(classes)}
+    try:
+        labels, probabilities = (
+            np.array([position[row[1]] for row in rows]),
+            np.array([row[3:] for row in rows], np.float32),
+        )
+        probabilities = probabilities.reshape(metrics["count"], len(classes))
+    except (KeyError, IndexError, ValueError) as error:
+        raise UserError(
+            f"{folder / 'predictions.csv'} has been changed. `mffl eval` writes it again."
+        ) from error
+    return Predictions(metrics["split"], classes, [row[0] for row in rows], labels, probabilities)
+
+
+def read_history(run: Path) -> list[dict[str, Any]]:
+    """The rows of a run's metrics.jsonl. A killed run may have left half a line at the end."""
+    path = run / "metrics.jsonl"
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.is_file() else []

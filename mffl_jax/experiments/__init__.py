@@ -1,0 +1,1 @@
+"""Jobs made of many runs or timings: sweeps and benchmarks."""

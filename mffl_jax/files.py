@@ -1,0 +1,114 @@
+"""Where the project's files live, and how to write them so that a crash leaves the old ones whole."""
+
+import csv
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from filelock import FileLock
+
+from mffl_jax.errors import UserError
+
+
+def cache_folder() -> Path:
+    """Holds what can be made again: converted weights, compiled programs, the demo's clips."""
+    return Path(os.environ.get("MFFL_CACHE_DIR") or platformdirs.user_cache_dir("mffl-jax")).absolute()
+
+
+def bundled_folder(name: str) -> Path:
+    """`configs` or `tfds_builders`: inside the package in a wheel, beside it in a clone."""
+    package = Path(__file__).parent
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
+def refuse_existing(path: Path) -> None:
+    """An empty folder may be filled; anything else is the user's."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise UserError(f"{path} already exists, and is left as it is. Remove it, or choose another path.")
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yields a path beside `target` for a new file or folder, which replaces `target` only once it is whole."""
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial, retired = target.with_name(f".partial-{target.name}"), retired_path(target)
+    # The lock shows that anything under these names was left by a killed process.
+    with _lock(target.with_name(f".lock-{target.name}")):
+        try:
+            remove(partial)
+            yield partial
+            if target.is_dir():
+                # A rename cannot replace a folder that has contents.
+                remove(retired)
+                target.rename(retired)
+            partial.replace(target)
+        finally:
+            if retired.exists() and not target.exists():
+                retired.rename(target)
+            remove(partial)
+            remove(retired)
+
+
+def made_once(target: Path, make: Callable[[Path], object]) -> Path:
+    """`target`, which `make` first creates at the path it is given, unless this or another process has."""
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with _lock(target.with_name(f".making-{target.name}")):
+            if not target.exists():
+                with staged(target) as partial:
+                    make(partial)
+    return target
+
+
+def retired_path(folder: Path) -> Path:
+    """Where the old folder is for the instant between `staged`'s two renames."""
+    return folder.with_name(f".retired-{folder.name}")
+
+
+@contextmanager
+def _lock(path: Path) -> Iterator[None]:
+    with FileLock(path):
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
+    """A JSON object that this project wrote, in a `format_version` that it knows."""
+    try:
+        stored = dict(json.loads(path.read_text(encoding="utf-8")))
+        too_new = newest_format is not None and stored["format_version"] > newest_format
+    except (ValueError, TypeError, KeyError) as error:
+        raise UserError(f"{path} is damaged, or was not written by mffl-jax ({error!r}).") from error
+    if too_new:
+        raise UserError(f"{path} has format {stored['format_version']}, which needs a newer mffl-jax.")
+    return stored
+
+
+def write_json(path: Path, value: Any) -> None:
+    with staged(path) as partial:
+        partial.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
+    """Writes rows so that a spreadsheet shows every string as text and runs none as a formula."""
+    with staged(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([_inert(cell) for cell in row] for row in rows)
+
+
+def _inert(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -1,0 +1,1 @@
+"""From images, videos and streams to probabilities and alarms."""

@@ -1,0 +1,96 @@
+"""The one forward path: uint8 clips to probabilities, on all of this host's devices."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from mffl_jax import devices
+from mffl_jax.errors import UserError
+from mffl_jax.models import Runtime
+from mffl_jax.weights.folder import Model, Variables
+
+Tag = TypeVar("Tag")
+# Frames in a batch, on each device. A CPU gains nothing from more.
+_FRAMES_ON_ACCELERATOR, _FRAMES_ON_CPU = 256, 4
+
+
+class Classifier:
+    def __init__(
+        self, model: Model, batch_size: int = 0, precision: str = "auto", plain_convolutions: bool = False
+    ) -> None:
+        """`batch_size` counts clips over this host's devices; 0 chooses from the device."""
+        if not model.spec.classes:
+            raise UserError(
+                "This model is a trunk with no head. Train from it with --config.init.weights, "
+                "or convert its checkpoint again with --classes."
+            )
+        self.spec = model.spec
+        self._mesh = devices.data_mesh(jax.local_devices())
+        preprocessing, count = model.spec.preprocessing, self._mesh.size
+        frames = _FRAMES_ON_ACCELERATOR if devices.on_accelerator() else _FRAMES_ON_CPU
+        each = min(max(frames * 224**2 // (preprocessing.num_frames * preprocessing.size**2), 1), 64)
+        self.batch_size = -(-batch_size // count) * count or each * count
+        network = model.spec.network(
+            Runtime(**devices.runtime_settings(precision), plain_convolutions=plain_convolutions)
+        )
+        self.forward = devices.compile_sharded(
+            lambda variables, clips: jax.nn.softmax(network.apply(variables, clips)),
+            self._mesh,
+            devices.BY_EXAMPLE,
+        )
+        self.use(model.variables)
+
+    def use(self, variables: Variables) -> None:
+        """Takes other weights for the same network, with no new compilation."""
+        self.variables = devices.replicate(variables, self._mesh)
+
+    def place(self, clips: np.ndarray) -> jax.Array:
+        return devices.shard(clips, self._mesh)
+
+    def __call__(self, clips: np.ndarray) -> np.ndarray:
+        """uint8 [N, T, size, size, 3] -> probabilities [N, K]."""
+        return next(self.each([(None, clips)]))[1]
+
+    def each(self, groups: Iterable[tuple[Tag, np.ndarray]]) -> Iterator[tuple[Tag, np.ndarray]]:
+        """Probabilities for each tagged group of clips, in order. Batches are filled across groups."""
+        waiting: deque[tuple[Tag, int]] = deque()
+        rows: list[np.ndarray] = []
+
+        def clips() -> Iterator[np.ndarray]:
+            for tag, group in groups:
+                waiting.append((tag, len(group)))
+                yield from group
+
+        for batch in self._batches(clips()):
+            rows.extend(batch)
+            while waiting and waiting[0][1] <= len(rows):
+                tag, count = waiting.popleft()
+                yield tag, np.array(rows[:count])
+                del rows[:count]
+
+    def _batches(self, clips: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        """Each batch's probabilities. The next batch is prepared while the device works on this one."""
+        running: Any = None
+        while True:
+            batch = [clip for _, clip in zip(range(self.batch_size), clips, strict=False)]
+            with devices.explaining_memory("Lower eval.batch_size (for predict, --batch)."):
+                # Padding wastes a little work, and a new shape a whole compilation.
+                size = self.batch_size if running or devices.on_accelerator() else len(batch)
+                padding = batch[-1:] * (size + -size % self._mesh.size - len(batch))
+                started = (
+                    (self.forward(self.variables, self.place(np.stack(batch + padding))), len(batch))
+                    if batch
+                    else None
+                )
+                finished = np.asarray(running[0])[: running[1]] if running else np.zeros(0)
+            if not np.isfinite(finished).all():
+                # Their largest would be the first, which is "normal".
+                raise UserError(
+                    "The model's outputs are not finite. Its weights are damaged, or overflow float16."
+                )
+            yield finished
+            if not (running := started):
+                return

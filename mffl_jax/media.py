@@ -1,0 +1,265 @@
+"""The one reader: an image, a video or a stream becomes upright RGB frames with times."""
+
+import io
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from PIL import Image, UnidentifiedImageError
+
+from mffl_jax.errors import UserError
+from mffl_jax.files import staged
+
+IMAGE_SUFFIXES = frozenset(".jpg .jpeg .jfif .png .bmp .tif .tiff .webp .avif .ppm .pgm .heic .heif".split())
+VIDEO_SUFFIXES = frozenset(
+    ".mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .wmv .asf .flv .3gp .ogv .gif .mxf .vob .dav "
+    ".h264 .h265 .264 .265 .hevc .mjpeg .mjpg .y4m".split()
+)
+MAX_IMAGE_PIXELS = 16384 * 16384
+MAX_VIDEO_PIXELS = 8192 * 8192
+_HDR_TRANSFERS = (16, 18)  # PQ and HLG
+_END_TOLERANCE_SECONDS = 0.5
+
+# Pillow only reads headers here, and the limit above replaces its own.
+Image.MAX_IMAGE_PIXELS = None
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+
+
+class MediaError(UserError):
+    """A file or stream that cannot be read whole."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    time: float | None  # seconds from the first frame; None for an image
+    duration: float
+    pixels: Callable[[], np.ndarray]  # uint8 [H, W, 3]; a call, because most frames are never looked at
+
+
+def is_clutter(path: Path) -> bool:
+    """What operating systems and archivers leave among a user's files."""
+    return path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def find_files(folder: Path) -> list[Path]:
+    """Every file under `folder` but clutter, in the same order on every machine."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(parent)
+        # A link to an enclosing folder would be walked for ever.
+        folders[:] = [
+            name
+            for name in folders
+            if not is_clutter(here / name) and not here.resolve().is_relative_to((here / name).resolve())
+        ]
+        found += [here / name for name in names if not is_clutter(here / name)]
+    return sorted(found)
+
+
+def is_media(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES
+
+
+def read_frames(path: Path, threads: int = 0) -> Iterator[Frame]:
+    """`threads` is for the decoder; 0 uses every core."""
+    try:
+        with path.open("rb") as file:
+            yield from decode_frames(file, str(path), threads)
+    except OSError as error:
+        raise MediaError(f"{path}: {error.strerror or error}.") from error
+
+
+def decode_frames(file: BinaryIO, name: str, threads: int = 0) -> Iterator[Frame]:
+    """Ends with an error unless the whole file was read. The content, not the name, says what it is."""
+    if _is_still(file, name):
+        pixels = decode_image(file.read(), name)
+        yield Frame(None, 0.0, lambda: pixels)
+        return
+    # No protocol is allowed, so a playlist under a video's name cannot reach other files or the network.
+    with _opened(file, name, {"protocol_whitelist": "none"}) as (container, stream):
+        stream.thread_type, stream.thread_count = "AUTO", threads
+        end = 0.0
+        for frame in _timed_frames(container, stream, name):
+            end = (frame.time or 0.0) + frame.duration
+            yield frame
+        promised = _promised_seconds(container, stream)
+        if end < promised - _END_TOLERANCE_SECONDS:
+            raise MediaError(f"{name} is cut short: it ends at {end:.2f} s of {promised:.2f} s.")
+
+
+def stream_frames(url: str, name: str, timeout: float) -> Iterator[Frame]:
+    """Frames of a network stream. Messages use `name`, as `url` may hold a password."""
+    # TCP, because lost UDP packets smear the picture; a short probe, because it delays the first window.
+    options = {"rtsp_transport": "tcp", "analyzeduration": "1000000"}
+    with _opened(url, name, options, timeout) as (container, stream):
+        yield from _timed_frames(container, stream, name)
+
+
+def decode_image(data: bytes, name: str) -> np.ndarray:
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+    if pixels is None:
+        raise MediaError(f"{name} is a damaged or incomplete image.")
+    return pixels
+
+
+def encode_jpeg(pixels: np.ndarray, quality: int = 95) -> bytes:
+    """With colour at full resolution, since flames are thin coloured things."""
+    options = [
+        cv2.IMWRITE_JPEG_QUALITY,
+        quality,
+        cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
+        cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444,
+    ]
+    return cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+
+
+def write_video(path: Path, frames: Iterable[tuple[float, np.ndarray]], quality: int = 18) -> None:
+    """Writes (time, pixels) pairs as H.264 at the first frame's size. `quality` is x264's CRF."""
+    frames = iter(frames)
+    first = next(frames)
+    with staged(path) as partial_path, av.open(str(partial_path), "w") as container:
+        stream = container.add_stream(
+            "libx264", options={"crf": str(quality), "preset": "veryfast", "bf": "0"}
+        )
+        stream.height, stream.width = first[1].shape[:2]
+        # 4:2:0 plays everywhere, but needs even sides.
+        stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
+        stream.codec_context.time_base = Fraction(1, 1000)
+        tick = -1
+        for time, pixels in itertools.chain([first], frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
+            frame.pts = tick = max(round(time * 1000), tick + 1)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+def _is_still(file: BinaryIO, name: str) -> bool:
+    try:
+        with Image.open(file, formats=["JPEG", "PNG", "BMP", "TIFF", "WEBP", "AVIF", "PPM", "GIF"]) as image:
+            _check_size(*image.size, MAX_IMAGE_PIXELS, name)
+            if image.format == "JPEG":
+                # A Motion JPEG file is one JPEG after another.
+                return Path(name).suffix.lower() not in (".mjpeg", ".mjpg")
+            # Phones' MPO files hold a preview or a depth map after the picture.
+            several = image.format != "MPO" and getattr(image, "is_animated", False)
+            if several and image.format not in ("GIF", "PNG"):
+                raise MediaError(f"{name} holds several pictures. Save them one to a file, or as a video.")
+            return not several
+    except (UnidentifiedImageError, OSError, SyntaxError, ValueError, EOFError, IndexError, TypeError):
+        if Path(name).suffix.lower() in (".heic", ".heif"):
+            # FFmpeg would return one tile of the picture.
+            raise MediaError(f"{name}: HEIC is not supported. Save it as JPEG.") from None
+        return False
+    finally:
+        file.seek(0)
+
+
+def _check_size(width: int, height: int, limit: int, name: str) -> None:
+    if width * height > limit:
+        raise MediaError(f"{name} is {width}x{height}, past the limit of {limit:,} pixels.")
+
+
+@contextmanager
+def _opened(source: Any, name: str, options: dict[str, str], timeout: float | None = None) -> Iterator[Any]:
+    try:
+        container = av.open(source, "r", options=options, timeout=timeout, metadata_errors="ignore")
+    except (av.FFmpegError, io.UnsupportedOperation, ValueError, OSError) as error:
+        # Not `from error`: its text has the whole URL.
+        reason = getattr(error, "strerror", None) or "unknown format"
+        raise MediaError(f"{name} cannot be opened as an image or video ({reason}).") from None
+    with container:
+        moving = [
+            s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic
+        ]
+        if not moving or moving[0].codec_context is None:
+            raise MediaError(f"{name} has no video.")
+        _check_size(moving[0].width, moving[0].height, MAX_VIDEO_PIXELS, name)
+        yield container, moving[0]
+
+
+def _timed_frames(container: Any, stream: Any, name: str) -> Iterator[Frame]:
+    convert = _Converter(name)
+    nominal = 1 / float(stream.guessed_rate or 25)
+    origin, time, end, damaged = None, -1.0, 0.0, False
+    try:
+        for packet in container.demux(stream):
+            # Only the last packet counts: joined recordings flag their seams, yet decode whole.
+            damaged = packet.is_corrupt if packet.size else damaged
+            for frame in packet.decode():
+                stamp = frame.time
+                if stamp is not None and (origin is None or stamp - origin <= time):
+                    origin = stamp - end  # the first frame, or a clock that stepped back
+                time = end if stamp is None or origin is None else stamp - origin
+                duration = (
+                    float(frame.duration * frame.time_base) if frame.duration and frame.time_base else nominal
+                )
+                end = time + duration
+                yield Frame(round(time, 6), duration, partial(convert, frame))
+    except av.FFmpegError as error:
+        raise MediaError(
+            f"{name} is damaged or cut short: it ends at {end:.2f} s ({error.strerror})."
+        ) from None
+    if damaged:
+        raise MediaError(f"{name} is cut short: it ends at {end:.2f} s.")
+    if not end:
+        raise MediaError(f"{name} has no video frames.")
+
+
+def _promised_seconds(container: Any, stream: Any) -> float:
+    """The video's length by its header, or 0. The container's own length may be the sound's."""
+    start = float((stream.start_time or 0) * stream.time_base)
+    if container.format.name.startswith("matroska"):
+        if tag := stream.metadata.get("DURATION"):
+            return sum(float(part) * 60**i for i, part in enumerate(reversed(tag.split(":")))) - start
+        return (container.duration or 0) / av.time_base - start if len(container.streams) == 1 else 0.0
+    return (
+        float((stream.duration or 0) * stream.time_base) if container.format.name.startswith("mov") else 0.0
+    )
+
+
+class _Converter:
+    """Turns one video's frames into upright BT.709 RGB, keeping FFmpeg's set-up from frame to frame."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._reformatter = VideoReformatter()
+        self._tone_maps: dict[tuple[int, int, str], av.filter.Graph] = {}
+
+    def __call__(self, frame: av.VideoFrame) -> np.ndarray:
+        turns = round(frame.rotation / 90)
+        try:
+            if frame.color_trc in _HDR_TRANSFERS:
+                frame = self._tone_map(frame)
+            pixels = self._reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+        except av.FFmpegError as error:
+            raise MediaError(
+                f"{self._name}: its colours cannot be converted to RGB ({error.strerror})."
+            ) from None
+        return np.ascontiguousarray(np.rot90(pixels, turns))
+
+    def _tone_map(self, frame: av.VideoFrame) -> Any:
+        key = (frame.width, frame.height, frame.format.name)
+        if key not in self._tone_maps:
+            graph = self._tone_maps[key] = av.filter.Graph()
+            graph.link_nodes(
+                graph.add_buffer(width=key[0], height=key[1], format=frame.format, time_base=frame.time_base),
+                graph.add("scale", "out_transfer=bt709:out_primaries=bt709"),
+                graph.add("format", "rgb24"),
+                graph.add("buffersink"),
+            ).configure()
+        self._tone_maps[key].push(frame)
+        return self._tone_maps[key].pull()

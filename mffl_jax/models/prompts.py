@@ -1,0 +1,55 @@
+"""CLIP's text tower, and the head that scores frames against its embeddings of text prompts."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mffl_jax.models.layers import LayerNorm
+from mffl_jax.models.transformer import Attention, Mlp
+
+_EMBEDDING_WIDTH = 512
+_LOGIT_SCALE = 100.0
+_NORMAL = nn.initializers.normal(0.02)
+
+
+class TextTower(nn.Module):
+    """Token ids [N, L] -> embeddings [N, 512], not scaled to unit length."""
+
+    vocabulary: int = 49408
+    context: int = 77
+    width: int = 512
+    depth: int = 12
+    heads: int = 8
+
+    @nn.compact
+    def __call__(self, tokens: jax.Array) -> jax.Array:
+        x = jnp.asarray(self.param("words", _NORMAL, (self.vocabulary, self.width)))[tokens]
+        x += self.param("positions", _NORMAL, (self.context, self.width))[: tokens.shape[1]]
+        for block in range(self.depth):
+            x = Attention(self.heads, causal=True, name=f"attention_{block}")(x)
+            x = Mlp(name=f"mlp_{block}")(x)
+        # The end token has the highest id, and argmax finds the first.
+        ends = LayerNorm(self.width, name="norm")(x[jnp.arange(len(x)), tokens.argmax(axis=1)])
+        return ends @ self.param("projection", _NORMAL, (self.width, _EMBEDDING_WIDTH))
+
+
+class PromptHead(nn.Module):
+    """Frame features [B, T, C] -> logits [B, K]. Class 0 is the quiet one."""
+
+    prompts_per_class: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, features: jax.Array) -> jax.Array:
+        projection = self.param("projection", _NORMAL, (features.shape[-1], _EMBEDDING_WIDTH))
+        prompts = self.param("prompts", _NORMAL, (sum(self.prompts_per_class), _EMBEDDING_WIDTH))
+        similarity = _LOGIT_SCALE * _unit(features @ projection) @ _unit(prompts).T  # [B, T, prompts]
+        # A class is present if any of its prompts fits, so they are pooled by a soft maximum, not a mean.
+        by_class = jnp.split(similarity, np.cumsum(self.prompts_per_class)[:-1], axis=-1)
+        scores = jnp.stack([nn.logsumexp(part, axis=-1) for part in by_class], axis=-1)  # [B, T, K]
+        # The frames' probabilities are averaged, as test views are.
+        return nn.logsumexp(nn.log_softmax(scores), axis=1) - np.log(features.shape[1], dtype=np.float32)
+
+
+def _unit(x: jax.Array) -> jax.Array:
+    return x / jnp.linalg.norm(x, axis=-1, keepdims=True)

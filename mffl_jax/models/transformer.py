@@ -1,0 +1,90 @@
+"""The two halves of CLIP's Transformer block. Each folds its LayerNorm's scale and offset into its first product."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from mffl_jax.models import fast
+from mffl_jax.models.layers import Dense, Initializer, LayerNorm, Linear, dropout, standardize
+from mffl_jax.models.runtime import Runtime
+
+
+class Attention(nn.Module):
+    """x + SelfAttention(LayerNorm(x)) for x of shape [N, L, C]."""
+
+    heads: int
+    runtime: Runtime = Runtime()
+    length: int | None = None  # tokens past this many are padding
+    causal: bool = False
+    first_only: bool = False  # return the first token alone, as [N, 1, C]
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        width, runtime = x.shape[-1], self.runtime
+        qkv = packed_projection(width).weights.after(LayerNorm(width, name="norm").affine)
+        out = Dense(width, width, name="out").weights
+        x = runtime.pin(x)
+        unit = runtime.pin(standardize(x, runtime.dtype))
+        query, key, value = split_projection(qkv)
+        if self.first_only:
+            pooled = attend_once(query(unit[:, 0]), unit[:, : self.length], key, value, self.heads)
+            return x[:, :1] + out(pooled)[:, None]
+
+        # Softmax ignores the keys' bias, and its rows sum to one, so the values' bias can follow it.
+        rows = unit.reshape(-1, width)
+        q, k, v = query(rows), rows @ key.kernel.astype(rows.dtype), rows @ value.kernel.astype(rows.dtype)
+        out = Linear(out.kernel, out.bias + (value.bias[:, None] * out.kernel).sum(0))
+        q, k, v = (part.reshape(*x.shape[:2], self.heads, -1) for part in (q, k, v))
+        padded = self.length is not None and self.length < x.shape[1]
+        mixed = jax.nn.dot_product_attention(
+            q,
+            k,
+            v,
+            is_causal=self.causal,
+            key_value_seq_lengths=jnp.full(len(x), self.length, jnp.int32) if padded else None,
+            implementation="cudnn" if runtime.cudnn and q.shape[-1] % 8 == 0 else "xla",
+        )
+        return x + out(mixed.reshape(x.shape))
+
+
+def packed_projection(width: int) -> Dense:
+    """The query, key and value projections, side by side as PyTorch stores and initialises them."""
+    return Dense(width, 3 * width, nn.initializers.xavier_uniform(), name="qkv")
+
+
+def split_projection(qkv: Linear) -> list[Linear]:
+    return [Linear(*pair) for pair in zip(jnp.split(qkv.kernel, 3, 1), jnp.split(qkv.bias, 3), strict=True)]
+
+
+def attend_once(query: jax.Array, tokens: jax.Array, key: Linear, value: Linear, heads: int) -> jax.Array:
+    """Attention of one projected query [N, C] over tokens [N, L, C] -> [N, C].
+
+    The key and value projections act on the query and on the pooled tokens, never on all L tokens.
+    """
+    width, dtype = tokens.shape[-1], tokens.dtype
+    keys, values = (part.kernel.astype(dtype).reshape(width, heads, -1) for part in (key, value))
+    wanted = jnp.einsum("nhd,chd->nhc", query.reshape(-1, heads, width // heads), keys)
+    scores = jnp.einsum("nhc,nlc->nhl", wanted, tokens, preferred_element_type=jnp.float32)
+    weights = nn.softmax(scores * (width // heads) ** -0.5).astype(dtype)
+    pooled = jnp.einsum("nhc,chd->nhd", jnp.einsum("nhl,nlc->nhc", weights, tokens), values)
+    return pooled.reshape(-1, width) + value.bias.astype(dtype)
+
+
+class Mlp(nn.Module):
+    """x + Dense(QuickGELU(Dense(LayerNorm(x)))), four times as wide inside."""
+
+    runtime: Runtime = Runtime()
+    up_init: Initializer = nn.initializers.normal(0.02)
+    down_init: Initializer = nn.initializers.normal(0.02)
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(self, x: jax.Array, dropout_keys: jax.Array | None = None) -> jax.Array:
+        width, runtime = x.shape[-1], self.runtime
+        up = Dense(width, 4 * width, self.up_init, name="up").weights.after(
+            LayerNorm(width, name="norm").affine
+        )
+        down = Dense(4 * width, width, self.down_init, name="down").weights
+        x = runtime.pin(x)
+        hidden = fast.quick_gelu(up(runtime.pin(standardize(x, runtime.dtype))))
+        return x + down(dropout(hidden, self.dropout, dropout_keys))

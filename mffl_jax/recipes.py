@@ -1,0 +1,85 @@
+"""Every config field and its default: the two papers' recipes. A file in `configs/` changes only what differs."""
+
+from ml_collections import ConfigDict
+
+
+def video_defaults() -> ConfigDict:
+    """MFFLNet's recipe."""
+    return ConfigDict(
+        {
+            "seed": 220,
+            "data": {
+                "name": "folder",  # a builder in tfds_builders/, or "demo"
+                "source": "",  # the dataset's folder, archive or label list
+                "classes": (),  # the names of a label list's ids 0, 1, ...
+                "lists": (),  # label lists inside the source, where a builder cannot find them itself
+                "fold": 1,  # which of LFVR's three splits
+                "skip_unreadable": False,
+                "num_frames": 16,
+                "size": 224,
+                "resize": "crop",  # "crop": short side, then the centre; "squeeze": the whole frame
+                "augment": "paper",  # "paper": RandAugment, random crop and flip; "flip"; "none"
+                "test_views": 2,
+                "workers": -1,  # processes that prepare batches; -1 chooses from the machine
+            },
+            "model": {
+                "name": "mfflnet",  # or "uniformerv2"
+                "width": 768,
+                "depth": 12,
+                "heads": 12,
+                "patch_size": 16,
+                "dropout": 0.3,
+                "input_scaling": "kinetics",  # the paper's constants; or "clip", CLIP's own
+                "mffl_blocks": (8, 9, 10, 11),  # the blocks that MFFL precedes (Table 5); () is the baseline
+                "mfconv3d": True,  # False leaves FSTFL alone (Table 6)
+                "zero_shortcut": False,  # True makes a fresh MFFL block the identity
+                "local_mhra": 1,  # UniFormerV2's local modules in each block: 0, 1 or 2
+                "plain_convolutions": False,  # literal 3D convolutions, on the same weights
+            },
+            "init": {
+                "weights": "none",  # "k710", "k400", "clip", "none", a checkpoint file or a model folder
+                "prompts": "",  # start from the prompt head: "default", or a prompts file
+            },
+            "train": {
+                "epochs": 30,
+                "batch_size": 4,  # over all devices
+                "learning_rate": 2e-5,  # the peak; never scaled by the batch size
+                "warmup_epochs": 5.0,
+                "rate_floor": 0.1,  # the first and last rate, as a share of the peak
+                "weight_decay": 0.01,
+                "clip_norm": 20.0,  # 0 turns clipping off
+                "freeze_trunk": False,
+                "accumulation": 1,  # parts that each batch is split into, to save memory
+                "remat": False,  # recompute each block in the backward pass, to save memory
+                "precision": "auto",  # or "float32", "bfloat16", "float16"
+                "checkpoint_minutes": 5.0,
+                "checkpoints_kept": 2,
+            },
+            "eval": {"batch_size": 0},  # examples over all devices; 0 chooses from the device
+        }
+    )
+
+
+def image_defaults() -> ConfigDict:
+    """BCFS-Net's recipe: an image is a one-frame clip."""
+    config = video_defaults()
+    config.data.update(num_frames=1, resize="squeeze", augment="none", test_views=1)
+    config.model = ConfigDict(
+        {
+            "name": "bcfsnet",  # or "resnet18", "vgg16"
+            "dfm": True,  # False is No_R
+            "wsm": True,  # False is No_S
+            "threshold": 0.4,  # the paper's T
+            "keep": "similar",  # the mask keeps distances below T; "different" keeps the rest (eq. 8)
+        }
+    )
+    config.train.update(
+        epochs=500,
+        batch_size=64,
+        learning_rate=1e-4,
+        warmup_epochs=0.0,
+        rate_floor=1.0,
+        weight_decay=0.0,
+        clip_norm=0.0,
+    )
+    return config

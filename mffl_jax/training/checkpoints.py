@@ -1,0 +1,78 @@
+"""A run's checkpoints: saved in the background, bounded in number, and checked when read."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import jax
+from flax import serialization
+from orbax.checkpoint import v1 as ocp
+
+from mffl_jax import devices
+from mffl_jax.errors import UserError
+from mffl_jax.files import remove
+from mffl_jax.training.step import TrainState
+from mffl_jax.weights import storage
+from mffl_jax.weights.folder import ModelSpec
+
+_log = logging.getLogger(__name__)
+
+
+def saved_steps(folder: Path) -> list[int]:
+    """Newest first. Orbax gives a checkpoint its plain number only once it is whole."""
+    return sorted((int(path.name) for path in folder.glob("*") if path.name.isdecimal()), reverse=True)
+
+
+def load_newest(folder: Path) -> tuple[ModelSpec, dict[str, Any]] | None:
+    """The newest sound checkpoint's network and state dict. Damaged ones after it are set aside."""
+    steps, damaged = saved_steps(folder), []
+    for step in steps:
+        try:
+            with storage.context():
+                notes: Any = ocp.checkpointables_metadata(folder / str(step)).custom_metadata
+                state = dict(ocp.load(folder / str(step)))
+            storage.verify(state, notes["checksum"])
+        except Exception as error:
+            _log.warning("The checkpoint %s is damaged: %s", folder / str(step), storage.summary(error))
+            damaged.append(step)
+            continue
+        devices.wait_for_hosts()
+        for number in damaged if devices.is_primary() else ():
+            remove(aside := folder / f"damaged-{number}")
+            (folder / str(number)).rename(aside)
+        return ModelSpec.from_json(notes["model"]), state
+    if steps:
+        raise UserError(
+            f"Every checkpoint in {folder} is damaged. Remove that folder to train from the start."
+        )
+    return None
+
+
+class Saver:
+    """Only the primary host writes; on the others this does nothing."""
+
+    def __init__(self, folder: Path, spec: ModelSpec, kept: int) -> None:
+        self._folder, self._spec, self._checkpointer = folder, spec, None
+        if devices.is_primary():
+            folder.mkdir(exist_ok=True)
+            self._checkpointer = ocp.training.Checkpointer(
+                folder,
+                context=storage.context(),
+                preservation_policy=ocp.training.preservation_policies.LatestN(kept),
+                cleanup_tmp_directories=True,
+            )
+
+    def save(self, step: int, state: TrainState) -> None:
+        if self._checkpointer and step not in saved_steps(self._folder):
+            # A copy, since on a CPU the arrays share memory that the next step overwrites.
+            tree = serialization.to_state_dict(jax.device_get(devices.local_copy(state)))
+            tree = tree if devices.on_accelerator() else jax.tree.map(lambda x: x.copy(), tree)
+            notes = {"checksum": storage.checksum(tree), "model": self._spec.to_json()}
+            with storage.writing(self._folder):
+                self._checkpointer.save_async(step, tree, force=True, custom_metadata=notes)
+
+    def close(self) -> None:
+        if self._checkpointer:
+            with storage.writing(self._folder):
+                self._checkpointer.wait()
+                self._checkpointer.close()

@@ -1,0 +1,219 @@
+"""Trains or resumes a run, keeps its best model, and tests it."""
+
+import logging
+import math
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax import serialization
+from ml_collections import ConfigDict
+
+from mffl_jax import devices, models
+from mffl_jax.data.dataset import Dataset, open_dataset
+from mffl_jax.data.parallel import one_ahead
+from mffl_jax.data.pipeline import Share, default_workers, training_batches
+from mffl_jax.errors import UserError
+from mffl_jax.evaluation.evaluate import classifier_for, predict_split
+from mffl_jax.evaluation.report import read_metrics, write_report
+from mffl_jax.files import remove
+from mffl_jax.inference.classifier import Classifier
+from mffl_jax.training import checkpoints
+from mffl_jax.training.history import History
+from mffl_jax.training.run_folder import RunFolder
+from mffl_jax.training.start import starting_model
+from mffl_jax.training.step import Metrics, TrainState, check_batch_size, initial_state, make_train_step
+from mffl_jax.weights.folder import Model, ModelSpec, describe_model, load_model, save_model
+
+_log = logging.getLogger(__name__)
+_STEPS_BETWEEN_HOST_VOTES = 10
+_MEMORY_ADVICE = (
+    "Raise train.accumulation, set train.remat=True, or lower train.batch_size or data.num_frames."
+)
+
+
+def train(config: ConfigDict, workdir: Path) -> tuple[Path, dict[str, Any]]:
+    """Does whatever of the run is left. Returns its report's folder and metrics."""
+    devices.enable_compilation_cache()
+    check_batch_size(config.train, jax.device_count())
+    run = RunFolder(workdir)
+    with run.locked():
+        run.check_config(config)
+        dataset = open_dataset(config.data)
+        if len(dataset.classes) < 2 or "train" not in dataset.sizes:
+            raise UserError(
+                f"Training needs a train split and two classes or more, but the dataset has {dataset.counts}."
+            )
+        run.begin(config, dataset.digest)
+        split = next(name for name in ("test", "validation", "train") if name in dataset.sizes)
+        report = run.path / "report" / split
+        if not (run.finished and (report / "metrics.json").is_file()):
+            classifier = None
+            if not run.finished:
+                with devices.explaining_memory(_MEMORY_ADVICE):
+                    classifier = _fit(config, dataset, run)
+                run.finish()
+            model = load_model(run.model)
+            classifier = classifier or classifier_for(model, config)
+            classifier.use(model.variables)
+            if split != "test":
+                _log.warning("The dataset has no test split, so the report is on the %s split.", split)
+            predictions = predict_split(classifier, dataset, split, model.spec.preprocessing.test_views)
+            if devices.is_primary():
+                write_report(report, predictions, dataset, run.path)
+            devices.wait_for_hosts()
+        return report, read_metrics(report)
+
+
+def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
+    spec, state = _resume_or_start(config, dataset, run)
+    per_epoch = math.ceil(dataset.sizes["train"] / config.train.batch_size)
+    start, total, mesh = int(state.step), config.train.epochs * per_epoch, devices.data_mesh()
+    train_step, state = make_train_step(spec, config, per_epoch, mesh), devices.replicate(state, mesh)
+    selection = _Selection(
+        Model(spec, devices.local_copy(state.variables)), config, dataset, run, resumed=start > 0
+    )
+    _log.info(
+        "%s with %s parameters on %d x %s: steps %d to %d",
+        *(spec.architecture, f"{models.count_parameters(state.variables):,}", mesh.size),
+        *(jax.local_devices()[0].device_kind, start, total),
+    )
+    with ExitStack() as stack:
+        history = stack.enter_context(closing(History(run.path, start, total, config.train.batch_size)))
+        saver = stack.enter_context(
+            closing(checkpoints.Saver(run.checkpoints, spec, config.train.checkpoints_kept))
+        )
+        batches = stack.enter_context(closing(_batches(config, dataset, range(start, total), mesh)))
+        # Metrics are read a few steps late, so that the device never waits for the host.
+        pending: deque[tuple[int, Metrics]] = deque()
+
+        def settle(lag: int) -> None:
+            while len(pending) > lag:
+                number, metrics = pending.popleft()
+                history.add_step(number, _checked(number, metrics, run))
+
+        if total == 0 or (start == 0 and spec.options.get("prompts_per_class")):
+            # A head that already works is the model to beat.
+            history.add_epoch(0, 0, selection.consider(state, 0, last=total == 0))
+        signals = stack.enter_context(_deferred_signals())
+        saved_at = time.monotonic()
+        for step in range(start + 1, total + 1):
+            state, metrics = train_step(state, next(batches))
+            pending.append((step, metrics))
+            settle(lag=2)
+            if step % per_epoch == 0:
+                settle(lag=0)
+                history.add_epoch(
+                    step, step // per_epoch, selection.consider(state, step, last=step == total)
+                )
+            due = time.monotonic() - saved_at >= 60 * config.train.checkpoint_minutes
+            stop, due = _agree(step, max(signals, default=0), due)
+            if stop or due or step == total:
+                settle(lag=0)
+                saver.save(step, state)
+                saved_at = time.monotonic()
+            if stop:
+                _log.info("Stopping after step %d. Run the same command to carry on.", step)
+                raise SystemExit(128 + stop)
+    return selection.classifier
+
+
+def _resume_or_start(config: ConfigDict, dataset: Dataset, run: RunFolder) -> tuple[ModelSpec, TrainState]:
+    if saved := checkpoints.load_newest(run.checkpoints):
+        spec, stored = saved
+        return spec, serialization.from_state_dict(initial_state(stored, config.train), stored)
+    model = starting_model(config, dataset.classes)
+    if config.train.freeze_trunk and config.init.weights == "none":
+        raise UserError("train.freeze_trunk would freeze random weights. Set init.weights too.")
+    if devices.is_primary():
+        remove(run.model)  # of an attempt that ended before its first checkpoint
+    return model.spec, initial_state(model.variables, config.train)
+
+
+def _batches(config: ConfigDict, dataset: Dataset, steps: range, mesh: jax.sharding.Mesh) -> Any:
+    """Each batch is copied to the devices while the step before it runs."""
+    workers = config.data.workers if config.data.workers >= 0 else default_workers(devices.on_accelerator())
+    share = Share(jax.process_index(), jax.process_count())
+    with closing(
+        training_batches(dataset, config.data, config.train.batch_size, steps, config.seed, workers, share)
+    ) as host:
+        yield from one_ahead(devices.shard(batch, mesh) for batch in host)
+
+
+class _Selection:
+    """Keeps the model with the best validation accuracy, or without a validation split the last."""
+
+    def __init__(
+        self, model: Model, config: ConfigDict, dataset: Dataset, run: RunFolder, resumed: bool
+    ) -> None:
+        self._dataset, self._run = dataset, run
+        self.classifier = classifier_for(model, config)
+        self._best: list[float] = []
+        # The score is stored with the model, so that the two cannot disagree after a crash.
+        if resumed and any(run.path.glob("*model/model.json")):
+            self._best = describe_model(run.path)["notes"]["score"]
+
+    def consider(self, state: TrainState, step: int, last: bool) -> dict[str, float] | None:
+        variables, validation, score = devices.local_copy(state.variables), None, []
+        if "validation" in self._dataset.sizes:
+            self.classifier.use(variables)
+            predictions = predict_split(self.classifier, self._dataset, "validation", views=1)
+            validation = {"accuracy": predictions.accuracy, "loss": predictions.loss}
+            # Small validation sets tie often, and then the loss decides.
+            score = [predictions.accuracy, -predictions.loss]
+        if score > self._best or (last and not validation):
+            self._best = score
+            if devices.is_primary():
+                save_model(
+                    self._run.model, Model(self.classifier.spec, variables), {"step": step, "score": score}
+                )
+        return validation
+
+
+def _checked(step: int, on_device: Metrics, run: RunFolder) -> dict[str, float]:
+    metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
+    # An overflow is routine while the loss scale can still fall.
+    sound_gradient = math.isfinite(metrics["gradient_norm"]) or metrics.get("loss_scale", 0) > 1
+    if not (math.isfinite(metrics["loss"]) and sound_gradient):
+        raise UserError(
+            f"The loss or its gradient is not finite at step {step}, so training stopped. Nothing from this step on "
+            f"was saved to {run.checkpoints}. Try a lower train.learning_rate or train.precision=float32, "
+            "with a new --workdir."
+        )
+    return metrics
+
+
+def _agree(step: int, stop: int, due: bool) -> tuple[int, bool]:
+    """Every host must stop at the same step, or the others would wait for it for ever."""
+    if jax.process_count() == 1:
+        return stop, due
+    if step % _STEPS_BETWEEN_HOST_VOTES:
+        return 0, False
+    votes = devices.from_all_hosts(np.array([stop, due], np.int32)).max(axis=0)
+    return int(votes[0]), bool(votes[1])
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Notes SIGTERM and Ctrl-C instead of dying, so that the step can end and be saved. A second Ctrl-C quits."""
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    handled = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, note) for number in handled}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,36 @@
+"""AdamW and its schedule, as MMAction2 ran them for the paper."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax.traverse_util import path_aware_map
+from ml_collections import ConfigDict
+
+
+def rate_schedule(train: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
+    """Linear from the floor to the peak, then a cosine back to the floor."""
+    total = train.epochs * steps_per_epoch
+    # A run shorter than its warm-up would never reach its rate, so it keeps the paper's proportion instead.
+    warmup = (
+        round(train.warmup_epochs * steps_per_epoch) if train.warmup_epochs < train.epochs else total // 6
+    )
+    peak, floor = train.learning_rate, train.rate_floor
+
+    def rate(step: Any) -> jax.Array:
+        rising = step / max(warmup - 1, 1)
+        falling = (1 + jnp.cos(jnp.pi * (step - warmup) / max(total - warmup, 1))) / 2
+        return peak * (floor + (1 - floor) * jnp.where(step < warmup, rising, falling))
+
+    return rate
+
+
+def adamw_direction(weight_decay: float) -> optax.GradientTransformation:
+    """AdamW's update before it is multiplied by the rate."""
+    return optax.chain(optax.scale_by_adam(), optax.add_decayed_weights(weight_decay, decays))
+
+
+def decays(params: Any) -> Any:
+    """All but norms and biases. The packed q, k, v bias decays, because PyTorch does not name it `bias`."""
+    return path_aware_map(lambda path, _: path[-1] not in ("scale", "bias") or path[-2] == "qkv", params)

@@ -1,0 +1,95 @@
+"""The model that a run starts from: fresh values, under whatever pretrained weights the config names."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Iterable
+
+import jax
+from flax.traverse_util import flatten_dict, unflatten_dict
+from ml_collections import ConfigDict
+
+from mffl_jax import models
+from mffl_jax.data.preprocessing import Preprocessing
+from mffl_jax.errors import UserError
+from mffl_jax.weights.folder import Model, ModelSpec, Variables
+from mffl_jax.weights.pretrained import load_pretrained
+from mffl_jax.weights.prompt_model import prompt_model, read_prompts
+
+_log = logging.getLogger(__name__)
+# What one network may have and another lack. Everything else is trunk, and must match exactly.
+_ADDED_MODULES = re.compile(r"head|mffl_\d+|local_\d+_\d|global_\d+|query|balance")
+
+
+def is_trunk(module: str) -> bool:
+    return not _ADDED_MODULES.fullmatch(module)
+
+
+def model_spec(config: ConfigDict, classes: tuple[str, ...]) -> ModelSpec:
+    name = config.model.name
+    is_video = issubclass(models.architecture(name), models.VideoTransformer)
+    if is_video != ("patch_size" in config.model):
+        start = "fsvr or finetune" if is_video else "outdoor_fire"
+        raise UserError(
+            f"This config has no settings for the model {name}. Start from a config such as {start}."
+        )
+    return ModelSpec(name, models.options_of(name, config.model), classes, Preprocessing.of(config.data))
+
+
+def starting_model(config: ConfigDict, classes: tuple[str, ...]) -> Model:
+    spec, source = model_spec(config, classes), _source(config, classes)
+    kept: dict[tuple[str, ...], jax.Array] = {}
+    if source:
+        keeps_head = source.spec.classes == classes and source.spec.architecture == spec.architecture
+        if keeps_head:
+            # A head is worth keeping only with the input that it was made for.
+            shared = {"prompts_per_class", "input_scaling"} & set(spec.options)
+            spec = dataclasses.replace(
+                spec, options=spec.options | {name: source.spec.options[name] for name in shared}
+            )
+        kept = _transferable(source.variables, spec.shapes(), keeps_head, config.init.weights)
+
+    def fresh(key: jax.Array) -> dict[tuple[str, ...], jax.Array]:
+        return {path: value for path, value in flatten_dict(spec.initialise(key)).items() if path not in kept}
+
+    return Model(spec, unflatten_dict(kept | jax.jit(fresh)(jax.random.key(config.seed))))
+
+
+def _source(config: ConfigDict, classes: tuple[str, ...]) -> Model | None:
+    if config.init.prompts and config.init.weights == "clip":
+        prompts = read_prompts(config.init.prompts)
+        if classes[0] == "normal" and set(classes) <= set(prompts):
+            return prompt_model({name: prompts[name] for name in classes})
+        _log.info(
+            "The prompts are for %s, not for this dataset's classes, so the head starts fresh.",
+            ", ".join(prompts),
+        )
+    return None if config.init.weights == "none" else load_pretrained(config.init.weights)
+
+
+def _transferable(
+    source: Variables, shapes: Variables, keeps_head: bool, name: str
+) -> dict[tuple[str, ...], jax.Array]:
+    offered, wanted = flatten_dict(source), flatten_dict(shapes)
+    kept = {
+        path: value for path, value in offered.items() if path in wanted and (keeps_head or path[1] != "head")
+    }
+    problems = [
+        f"{'/'.join(p[1:])} is {v.shape}, not {wanted[p].shape}"
+        for p, v in kept.items()
+        if v.shape != wanted[p].shape
+    ]
+    problems += [f"{'/'.join(p[1:])} is missing" for p in wanted if p not in offered and is_trunk(p[1])]
+    problems += [f"{'/'.join(p[1:])} has no place" for p in offered if p not in wanted and is_trunk(p[1])]
+    if problems:
+        raise UserError(
+            f"The weights {name} do not fit this model in {len(problems)} tensors: {'; '.join(problems[:3])}. "
+            "Match the model's fields and data.size to them, or set init.weights=none."
+        )
+    fresh, dropped = (_modules(path for path in tree if path not in kept) for tree in (wanted, offered))
+    _log.info("Loaded %d tensors from %s. Fresh: %s. Dropped: %s.", len(kept), name, fresh, dropped)
+    return kept
+
+
+def _modules(paths: Iterable[tuple[str, ...]]) -> str:
+    return ", ".join(dict.fromkeys(path[1] for path in paths)) or "none"

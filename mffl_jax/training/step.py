@@ -1,0 +1,142 @@
+"""One training step, sharded over the batch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax.traverse_util import flatten_dict
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from mffl_jax import devices
+from mffl_jax.errors import UserError
+from mffl_jax.models import Runtime
+from mffl_jax.training.optimizer import adamw_direction, rate_schedule
+from mffl_jax.training.start import is_trunk
+from mffl_jax.weights.folder import ModelSpec, Variables
+
+_FIRST_LOSS_SCALE, _LARGEST_LOSS_SCALE = 2.0**14, 2.0**24
+_STEPS_TO_DOUBLE_THE_SCALE = 2000
+
+Metrics = dict[str, jax.Array]
+
+
+@flax.struct.dataclass
+class TrainState:
+    step: jax.Array
+    params: Any
+    batch_stats: Any
+    optimizer: Any
+    loss_scale: jax.Array  # used in float16 only
+
+    @property
+    def variables(self) -> Variables:
+        return {"params": self.params, **({"batch_stats": self.batch_stats} if self.batch_stats else {})}
+
+
+def initial_state(variables: Variables, train: ConfigDict) -> TrainState:
+    """Of NumPy arrays."""
+    moments = jax.eval_shape(adamw_direction(train.weight_decay).init, _trainable(variables["params"], train))
+    return TrainState(
+        step=np.zeros((), np.int32),
+        params=variables["params"],
+        batch_stats=variables.get("batch_stats", {}),
+        optimizer=jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), moments),
+        loss_scale=np.array(_FIRST_LOSS_SCALE, np.float32),
+    )
+
+
+def check_batch_size(train: ConfigDict, device_count: int) -> None:
+    if train.batch_size % (parts := device_count * train.accumulation):
+        raise UserError(
+            f"train.batch_size is {train.batch_size}, which does not divide among {device_count} devices with "
+            f"train.accumulation={train.accumulation}. Make it a multiple of {parts}."
+        )
+
+
+def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, mesh: Mesh) -> Any:
+    """Compiles `(state, batch) -> (state, metrics)`. The old state's memory is reused."""
+    train = config.train
+    check_batch_size(train, mesh.size)
+    plain = "plain_convolutions" in config.model and config.model.plain_convolutions
+    runtime = Runtime(
+        **devices.runtime_settings(train.precision), remat=train.remat, plain_convolutions=plain
+    )
+    network, scaled = spec.network(runtime), runtime.dtype == jnp.float16
+    direction, schedule = adamw_direction(train.weight_decay), rate_schedule(train, steps_per_epoch)
+
+    def step(state: TrainState, batch: dict[str, jax.Array]) -> tuple[TrainState, Metrics]:
+        scale = state.loss_scale if scaled else 1.0
+        trainable = _trainable(state.params, train)
+
+        def loss(
+            trainable: Any, batch_stats: Any, part: dict[str, jax.Array]
+        ) -> tuple[jax.Array, tuple[Any, Metrics]]:
+            variables = {"params": state.params | trainable, "batch_stats": batch_stats}
+            logits, changed = network.apply(
+                variables, part["clips"], True, part["keys"], mutable=["batch_stats", "metrics"]
+            )
+            value = optax.softmax_cross_entropy_with_integer_labels(logits, part["labels"]).mean()
+            metrics = {"loss": value, "accuracy": (logits.argmax(-1) == part["labels"]).mean()}
+            metrics |= {path[-1]: sown[0] for path, sown in flatten_dict(changed.get("metrics", {})).items()}
+            return value * scale, (changed["batch_stats"], metrics)
+
+        batch = batch | {"keys": _dropout_keys(config.seed, state.step, len(batch["labels"]))}
+        gradient = jax.grad(loss, has_aux=True)
+        grads, batch_stats, metrics = _accumulate(
+            gradient, trainable, state.batch_stats, batch, train.accumulation
+        )
+        grads, metrics = jax.lax.pmean((grads, metrics), devices.AXIS)
+
+        norm, rate = optax.tree.norm(grads) / scale, schedule(state.step)
+        shrink = jnp.minimum(1, train.clip_norm / (norm + 1e-6)) if train.clip_norm else 1.0
+        updates, optimizer = direction.update(
+            optax.tree.scale(shrink / scale, grads), state.optimizer, trainable
+        )
+        params = state.params | optax.tree.add_scale(trainable, -rate, updates)
+        new = state.replace(params=params, batch_stats=batch_stats, optimizer=optimizer)
+        metrics |= {"gradient_norm": norm, "learning_rate": rate}
+        if scaled:
+            new = _skip_overflow(state, new, jnp.isfinite(norm))
+            metrics["loss_scale"] = state.loss_scale
+        return new.replace(step=state.step + 1), metrics
+
+    return devices.compile_sharded(step, mesh, devices.REPLICATED, donate=True)
+
+
+def _trainable(params: Any, train: ConfigDict) -> Any:
+    return {name: module for name, module in params.items() if not (train.freeze_trunk and is_trunk(name))}
+
+
+def _dropout_keys(seed: int, step: jax.Array, count: int) -> jax.Array:
+    """A key for each of this device's examples, from its place in the whole batch."""
+    places = jax.lax.axis_index(devices.AXIS) * count + jnp.arange(count)
+    return jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(jax.random.key(seed), step), places)
+
+
+def _accumulate(
+    gradient: Callable[..., Any], params: Any, batch_stats: Any, batch: Any, parts: int
+) -> tuple[Any, Any, Metrics]:
+    """The mean gradient and metrics over `parts` of the batch, one after another."""
+    if parts == 1:
+        grads, (batch_stats, metrics) = gradient(params, batch_stats, batch)
+        return grads, batch_stats, metrics
+
+    def add(carry: tuple[Any, Any], part: Any) -> tuple[tuple[Any, Any], Metrics]:
+        grads, (batch_stats, metrics) = gradient(params, carry[1], part)
+        return (optax.tree.add_scale(carry[0], 1 / parts, grads), batch_stats), metrics
+
+    # Each part takes every n-th example, so that it holds the same ones on any number of devices.
+    split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
+    (grads, batch_stats), metrics = jax.lax.scan(add, (optax.tree.zeros_like(params), batch_stats), split)
+    return grads, batch_stats, jax.tree.map(jnp.mean, metrics)
+
+
+def _skip_overflow(old: TrainState, new: TrainState, finite: jax.Array) -> TrainState:
+    """Dynamic loss scaling: a step whose gradient overflows halves the scale and changes nothing else."""
+    grown = jnp.minimum(old.loss_scale * 2 ** (1 / _STEPS_TO_DOUBLE_THE_SCALE), _LARGEST_LOSS_SCALE)
+    return optax.tree.where(finite, new, old).replace(loss_scale=jnp.where(finite, grown, old.loss_scale / 2))

@@ -1,0 +1,1 @@
+"""Model folders, and the ways of weights into and out of them."""

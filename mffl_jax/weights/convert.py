@@ -1,0 +1,146 @@
+"""Turns a checkpoint into a model: tells its kind and architecture from its keys and shapes, and loads it strictly."""
+
+import dataclasses
+import json
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+
+from mffl_jax import models
+from mffl_jax.data.manifest import STANDARD_CLASSES, class_name
+from mffl_jax.data.preprocessing import Preprocessing
+from mffl_jax.errors import UserError
+from mffl_jax.weights.folder import Model, ModelSpec
+from mffl_jax.weights.torch_files import read_tensors
+from mffl_jax.weights.torch_names import BLOCKS, from_torch
+
+SPEC_KEY = "mffl_jax.model"  # in the metadata of this project's own exports
+_HEAD, _NORM = "cls_head.fc_cls", "backbone.transformer.norm"
+_CLIP_EXTRAS = r"visual\.proj|token_embedding\.|positional_embedding|transformer\.|ln_final\.|text_projection|logit_scale"
+# Other spellings of MMAction2's names.
+_RENAMES = [
+    (r"^module\.", ""),
+    (r"^backbone\.transformer\.proj\.0", _NORM),  # OpenGVLab
+    (r"^backbone\.transformer\.proj\.2", _HEAD),
+    (r"^visual\.ln_post", _NORM),  # OpenCLIP
+    (r"^visual\.", "backbone."),
+]
+
+Tensors = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Conversion:
+    model: Model
+    kind: str
+    loaded: list[str]
+    dropped: list[str]
+    fresh: list[str]
+
+
+def convert(
+    path: Path, classes: tuple[str, ...] = (), frames: int | None = None, trunk_only: bool = False
+) -> Conversion:
+    """The head is kept only if `classes` names its outputs. `trunk_only` allows dropping a fire model's."""
+    stored, metadata = read_tensors(path)
+    classes = tuple(map(class_name, classes))
+    if len(set(classes)) < len(classes):
+        raise UserError(f"--classes names a class twice: {', '.join(classes)}.")
+    fresh: list[str] = []
+    if SPEC_KEY in metadata:
+        kind, tensors, dropped = "an export of mffl-jax", stored, []
+        spec = _stored_spec(path, metadata[SPEC_KEY], classes)
+    else:
+        kind, tensors, dropped = _under_mmaction_names(stored)
+        head = [name for name in tensors if name in (f"{_HEAD}.weight", f"{_HEAD}.bias")]
+        if not classes:
+            _refuse_unnamed_fire_head(path, tensors, trunk_only)
+            dropped += head
+            tensors = {name: value for name, value in tensors.items() if name not in head}
+        elif head and (outputs := tensors[head[0]].shape[:1]) != (len(classes),):
+            raise UserError(f"{path} has a head of shape {outputs}, but --classes names {len(classes)}.")
+        spec = _infer_spec(path, tensors, classes)
+        if kind == "CLIP's image tower":
+            width = spec.options["width"]
+            fresh = [f"{_NORM}.weight", f"{_NORM}.bias"]
+            tensors.update(zip(fresh, (np.ones(width), np.zeros(width)), strict=True))
+    if frames:
+        spec = dataclasses.replace(
+            spec, preprocessing=dataclasses.replace(spec.preprocessing, num_frames=frames)
+        )
+    variables = from_torch(tensors, spec.shapes(), str(path))
+    dropped += [name for name in tensors if name.endswith("num_batches_tracked")]
+    loaded = [name for name in tensors if name not in fresh and name not in dropped]
+    return Conversion(Model(spec, variables), kind, loaded, dropped, fresh)
+
+
+def _stored_spec(path: Path, text: str, classes: tuple[str, ...]) -> ModelSpec:
+    try:
+        spec = ModelSpec.from_json(json.loads(text))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} has a damaged description of its model ({error!r}).") from error
+    if classes and classes != spec.classes:
+        raise UserError(f"{path} records its classes as {', '.join(spec.classes)}. Leave out --classes.")
+    return spec
+
+
+def _under_mmaction_names(stored: Tensors) -> tuple[str, Tensors, list[str]]:
+    kind, dropped, renames = "an MMAction2 checkpoint", [], list(_RENAMES)
+    if any(name.startswith("visual.") for name in stored):
+        kind, dropped = "OpenCLIP's model", [name for name in stored if re.match(_CLIP_EXTRAS, name)]
+    elif not any("backbone." in name for name in stored):
+        kind, renames = "CLIP's image tower", [("^", "backbone.")]
+    elif any(".transformer.proj." in name for name in stored):
+        kind = "an OpenGVLab checkpoint"
+    if any(".lmhra1.ms_conv." in name for name in stored):
+        renames.append((r"\.lmhra1\.(?!pos_embed)", ".mffl."))  # the authors' earlier name
+    tensors = {}
+    for name, value in stored.items():
+        if name not in dropped:
+            for pattern, replacement in renames:
+                name = re.sub(pattern, replacement, name)
+            # CLIP's patch convolution has no time axis.
+            tensors[name] = (
+                value[:, :, None] if name == "backbone.conv1.weight" and value.ndim == 4 else value
+            )
+    return kind, tensors, dropped
+
+
+def _refuse_unnamed_fire_head(path: Path, tensors: Tensors, trunk_only: bool) -> None:
+    shape = tensors.get(f"{_HEAD}.weight", np.zeros(0)).shape[:1]
+    if shape in ((2,), (3,)) and not trunk_only:
+        raise UserError(
+            f"{path} has a head for {shape[0]} classes, and does not say which is which. "
+            f"The likely order is: --classes {','.join(STANDARD_CLASSES[: shape[0]])}"
+        )
+
+
+def _infer_spec(path: Path, tensors: Tensors, classes: tuple[str, ...]) -> ModelSpec:
+    def shape(name: str, rank: int) -> tuple[int, ...]:
+        if name not in tensors or tensors[name].ndim != rank or not tensors[name].size:
+            raise UserError(
+                f"{path}: {name} is missing or misshapen. It must hold MFFLNet, UniFormerV2 or OpenCLIP's ViT; "
+                f"its keys begin {', '.join(list(tensors)[:3])}."
+            )
+        return tensors[name].shape
+
+    def blocks_with(part: str) -> tuple[int, ...]:
+        matches = (re.match(rf"{BLOCKS}\.(\d{{1,3}})\.{part}", name) for name in tensors)
+        return tuple(sorted({int(match[1]) for match in matches if match}))
+
+    width, *_, patch_size = shape("backbone.conv1.weight", 5)
+    grid = max(math.isqrt(shape("backbone.positional_embedding", 2)[0] - 1), 1)
+    settings = {
+        "width": width,
+        "depth": max(blocks_with(""), default=0) + 1,
+        "heads": max(width // 64, 1),  # in no file, but so in every model of this family
+        "patch_size": patch_size,
+        "mffl_blocks": blocks_with(r"mffl\."),
+        "mfconv3d": bool(blocks_with(r"mffl\.ms_conv")) or not blocks_with(r"mffl\."),
+        "local_mhra": 2 if blocks_with("lmhra2") else 1 if blocks_with("lmhra1") else 0,
+    }
+    architecture = "uniformerv2" if any(".transformer.dec." in name for name in tensors) else "mfflnet"
+    preprocessing = Preprocessing(num_frames=16, size=grid * patch_size, resize="crop", test_views=2)
+    return ModelSpec(architecture, models.options_of(architecture, settings), classes, preprocessing)

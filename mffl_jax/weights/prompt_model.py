@@ -1,0 +1,105 @@
+"""The default model: CLIP's image tower under a head made from text prompts. It needs no training."""
+
+import dataclasses
+import hashlib
+import logging
+import tomllib
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from mffl_jax.data.manifest import class_name, ordered_classes
+from mffl_jax.data.preprocessing import Preprocessing
+from mffl_jax.errors import UserError
+from mffl_jax.files import bundled_folder, cache_folder, made_once
+from mffl_jax.models.prompts import TextTower
+from mffl_jax.weights.folder import Model, load_model, save_model
+
+_log = logging.getLogger(__name__)
+_PREPROCESSING = Preprocessing(num_frames=2, size=224, resize="squeeze", test_views=1)
+
+Prompts = dict[str, list[str]]  # whole sentences, by class
+
+
+def read_prompts(name: str = "default") -> Prompts:
+    path = bundled_folder("configs") / "prompts.toml" if name == "default" else Path(name).expanduser()
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise UserError(f"{path} is not TOML in UTF-8: {error}") from error
+    template, classes = content.get("template", "{}"), content.get("classes")
+    if not isinstance(template, str) or "{}" not in template:
+        raise UserError(
+            f'{path}: the template must hold {{}} where the prompt goes, as in "a photo of {{}}".'
+        )
+    prompts: Prompts = {}
+    for label, texts in classes.items() if isinstance(classes, dict) else ():
+        if not (isinstance(texts, list) and texts and all(isinstance(text, str) for text in texts)):
+            raise UserError(f'{path}: the class {label} needs a list of prompts, like ["fog", "clouds"].')
+        prompts.setdefault(class_name(label), []).extend(template.replace("{}", text) for text in texts)
+    if "normal" not in prompts or len(prompts) < 2:
+        raise UserError(
+            f"{path} needs a [classes] table with prompts for normal and at least one other class."
+        )
+    return {label: prompts[label] for label in ordered_classes(prompts)}
+
+
+def prompt_model(prompts: Prompts) -> Model:
+    """Made on first use, then read from the cache as an ordinary model folder."""
+    key = hashlib.sha256(repr((prompts, _PREPROCESSING)).encode()).hexdigest()[:12]
+    return load_model(
+        made_once(cache_folder() / "models" / f"prompts-{key}", lambda folder: _make(prompts, folder))
+    )
+
+
+def embed_texts(texts: list[str]) -> np.ndarray:
+    """CLIP's embeddings [N, 512] of sentences."""
+    # Imported here, like the next function's, because a cached model needs none of them.
+    from tokenizers import Tokenizer
+
+    from mffl_jax.weights.pretrained import CLIP_WEIGHTS, clip_file
+    from mffl_jax.weights.torch_files import read_tensors
+    from mffl_jax.weights.torch_names import from_torch
+
+    tower, tokenizer = TextTower(), Tokenizer.from_file(str(clip_file("tokenizer.json")))
+    tokenizer.enable_padding()
+    encodings = tokenizer.encode_batch(texts)
+    if len(encodings[0].ids) > tower.context:
+        raise UserError(
+            f"The prompt {max(texts, key=len)[:80]!r}... is past CLIP's limit of {tower.context} tokens."
+        )
+    tokens = np.array([encoding.ids for encoding in encodings])
+    stored, _ = read_tensors(clip_file(CLIP_WEIGHTS))
+    tensors = {f"backbone.{name}": value for name, value in stored.items() if name.startswith("transformer.")}
+    tensors |= {
+        f"backbone.transformer.norm.{leaf}": stored[f"ln_final.{leaf}"] for leaf in ("weight", "bias")
+    }
+    tensors["words"], tensors["positions"] = stored["token_embedding.weight"], stored["positional_embedding"]
+    tensors["projection"] = stored["text_projection"]
+    variables = from_torch(tensors, jax.eval_shape(tower.init, jax.random.key(0), tokens), CLIP_WEIGHTS)
+    with jax.default_matmul_precision("highest"):
+        return np.asarray(jax.jit(tower.apply)(variables, tokens))
+
+
+def _make(prompts: Prompts, folder: Path) -> None:
+    from safetensors import safe_open
+
+    from mffl_jax.weights.pretrained import CLIP_WEIGHTS, clip_file, load_pretrained
+
+    _log.info("Making the model for these prompts; this happens once")
+    head = {"prompts": embed_texts([text for texts in prompts.values() for text in texts])}
+    with safe_open(clip_file(CLIP_WEIGHTS), "numpy") as tensors:
+        head["projection"] = tensors.get_tensor("visual.proj")
+    trunk = load_pretrained("clip")
+    options = {
+        **trunk.spec.options,
+        "input_scaling": "clip",
+        "prompts_per_class": tuple(map(len, prompts.values())),
+    }
+    spec = dataclasses.replace(
+        trunk.spec, options=options, classes=tuple(prompts), preprocessing=_PREPROCESSING
+    )
+    save_model(
+        folder, Model(spec, {"params": {**trunk.variables["params"], "head": head}}), {"prompts": prompts}
+    )
