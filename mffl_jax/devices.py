@@ -44,7 +44,7 @@ def runtime_settings(precision: str = "auto") -> dict[str, Any]:
         "dtype": jnp.dtype(precision),
         "axis_name": AXIS,
         "cudnn": generation >= 8 and precision != "float32",
-        "kernels": generation == 9 and precision == "bfloat16",
+        "kernels": generation == 9 and precision == "bfloat16" and jax.__version_info__ >= (0, 11),
         "pin_layouts": device.platform == "gpu",
     }
 

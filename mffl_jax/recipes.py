@@ -71,6 +71,7 @@ def image_defaults() -> ConfigDict:
             "wsm": True,  # False is No_S
             "threshold": 0.4,  # the paper's T
             "keep": "similar",  # the mask keeps distances below T; "different" keeps the rest (eq. 8)
+            "plain_convolutions": config.model.plain_convolutions,
         }
     )
     config.train.update(

@@ -59,8 +59,10 @@ def training_batches(
         yield from iterator
 
 
-def default_workers(on_accelerator: bool) -> int:
+def worker_count(data: ConfigDict, on_accelerator: bool) -> int:
     """On a CPU the step itself needs the cores, and a thread keeps up with it."""
+    if data.workers >= 0:
+        return data.workers
     return min(max(core_count() - 2, 1), _MOST_WORKERS) if on_accelerator else 0
 
 

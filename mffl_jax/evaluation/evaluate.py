@@ -38,8 +38,7 @@ class Predictions:
 
 
 def classifier_for(model: Model, config: ConfigDict) -> Classifier:
-    plain = "plain_convolutions" in config.model and config.model.plain_convolutions
-    return Classifier(model, config.eval.batch_size, config.train.precision, plain)
+    return Classifier(model, config.eval.batch_size, config.train.precision, config.model.plain_convolutions)
 
 
 def predict_split(classifier: Classifier, dataset: Dataset, split: str, views: int) -> Predictions:

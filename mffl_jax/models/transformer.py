@@ -31,20 +31,28 @@ class Attention(nn.Module):
             return x[:, :1] + out(pooled)[:, None]
 
         # Softmax ignores the keys' bias, and its rows sum to one, so the values' bias can follow it.
-        rows = unit.reshape(-1, width)
-        q, k, v = query(rows), rows @ key.kernel.astype(rows.dtype), rows @ value.kernel.astype(rows.dtype)
         out = Linear(out.kernel, out.bias + (value.bias[:, None] * out.kernel).sum(0))
-        q, k, v = (part.reshape(*x.shape[:2], self.heads, -1) for part in (q, k, v))
-        padded = self.length is not None and self.length < x.shape[1]
-        mixed = jax.nn.dot_product_attention(
+        return x + out(self._mix(unit, qkv.kernel, query.bias))
+
+    @nn.nowrap
+    def _mix(self, x: jax.Array, kernel: jax.Array, query_bias: jax.Array) -> jax.Array:
+        length = self.length or x.shape[1]
+        if self.runtime.kernels and not self.causal:
+            from mffl_jax.models import attention_kernel  # Pallas takes a second to import
+
+            if attention_kernel.fits(x, self.heads):
+                return attention_kernel.attention(x, kernel, query_bias, length)
+        rows, (query, key, value) = x.reshape(-1, x.shape[-1]), jnp.split(kernel.astype(x.dtype), 3, axis=1)
+        parts = (Linear(query, query_bias)(rows), rows @ key, rows @ value)
+        q, k, v = (part.reshape(*x.shape[:2], self.heads, -1) for part in parts)
+        return jax.nn.dot_product_attention(
             q,
             k,
             v,
             is_causal=self.causal,
-            key_value_seq_lengths=jnp.full(len(x), self.length, jnp.int32) if padded else None,
-            implementation="cudnn" if runtime.cudnn and q.shape[-1] % 8 == 0 else "xla",
-        )
-        return x + out(mixed.reshape(x.shape))
+            key_value_seq_lengths=jnp.full(len(x), length, jnp.int32) if length < x.shape[1] else None,
+            implementation="cudnn" if self.runtime.cudnn and q.shape[-1] % 8 == 0 else "xla",
+        ).reshape(x.shape)
 
 
 def packed_projection(width: int) -> Dense:
@@ -86,5 +94,10 @@ class Mlp(nn.Module):
         )
         down = Dense(4 * width, width, self.down_init, name="down").weights
         x = runtime.pin(x)
-        hidden = fast.quick_gelu(up(runtime.pin(standardize(x, runtime.dtype))))
-        return x + down(dropout(hidden, self.dropout, dropout_keys))
+        unit = runtime.pin(standardize(x, runtime.dtype))
+        if runtime.kernels and not self.dropout:
+            from mffl_jax.models import mlp_kernel  # Pallas takes a second to import
+
+            if mlp_kernel.fits(unit):
+                return x + mlp_kernel.mlp(unit, up, down)
+        return x + down(dropout(fast.quick_gelu(up(unit)), self.dropout, dropout_keys))

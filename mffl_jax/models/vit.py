@@ -43,7 +43,7 @@ class Embedding(nn.Module):
         )
         x = ((patches - mean) / deviation).astype(dtype) @ kernel.reshape(pixels, -1).astype(dtype)
         x = jnp.pad(x.reshape(batch, frames, rows * columns, self.width), ((0, 0), (0, 0), (1, 0), (0, 0)))
-        x = self.runtime.pin(x) + positions.at[0].add(class_token)
+        x = self.runtime.pin(x) + jnp.asarray(positions).at[0].add(class_token)
         return LayerNorm(self.width, name="norm")(x).astype(dtype)
 
 
@@ -81,9 +81,9 @@ class VideoTransformer(nn.Module):
         if self.width % self.heads:
             raise UserError(f"{self.heads} heads do not divide a width of {self.width}.")
         x = Embedding(self.width, self.patch_size, self.input_scaling, self.runtime, name="embedding")(clips)
-        if train and self.runtime.cudnn:
-            # cuDNN's backward pass refuses an odd number of tokens.
-            x = jnp.pad(x, ((0, 0), (0, 0), (0, x.shape[2] % 2), (0, 0)))
+        # The attention kernel copies tokens eight at a time, and cuDNN's backward pass refuses an odd number.
+        multiple = 8 if self.runtime.kernels else 2 if train and self.runtime.cudnn else 1
+        x = jnp.pad(x, ((0, 0), (0, 0), (0, -x.shape[2] % multiple), (0, 0)))
         return x, Grid(height // self.patch_size, width // self.patch_size)
 
     @nn.nowrap

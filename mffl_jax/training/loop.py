@@ -19,7 +19,7 @@ from ml_collections import ConfigDict
 from mffl_jax import devices, models
 from mffl_jax.data.dataset import Dataset, open_dataset
 from mffl_jax.data.parallel import one_ahead
-from mffl_jax.data.pipeline import Share, default_workers, training_batches
+from mffl_jax.data.pipeline import Share, worker_count, training_batches
 from mffl_jax.errors import UserError
 from mffl_jax.evaluation.evaluate import classifier_for, predict_split
 from mffl_jax.evaluation.report import read_metrics, write_report
@@ -139,7 +139,7 @@ def _resume_or_start(config: ConfigDict, dataset: Dataset, run: RunFolder) -> tu
 
 def _batches(config: ConfigDict, dataset: Dataset, steps: range, mesh: jax.sharding.Mesh) -> Any:
     """Each batch is copied to the devices while the step before it runs."""
-    workers = config.data.workers if config.data.workers >= 0 else default_workers(devices.on_accelerator())
+    workers = worker_count(config.data, devices.on_accelerator())
     share = Share(jax.process_index(), jax.process_count())
     with closing(
         training_batches(dataset, config.data, config.train.batch_size, steps, config.seed, workers, share)

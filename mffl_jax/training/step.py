@@ -62,7 +62,7 @@ def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, m
     """Compiles `(state, batch) -> (state, metrics)`. The old state's memory is reused."""
     train = config.train
     check_batch_size(train, mesh.size)
-    plain = "plain_convolutions" in config.model and config.model.plain_convolutions
+    plain = config.model.plain_convolutions
     runtime = Runtime(
         **devices.runtime_settings(train.precision), remat=train.remat, plain_convolutions=plain
     )

@@ -1,0 +1,63 @@
+"""The Pallas kernels against the plain forms: compiled on a Hopper GPU, and interpreted anywhere else."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mffl_jax import devices
+from mffl_jax.models.layers import Linear
+from tests.support import relative_error
+
+if jax.__version_info__ < (0, 11):
+    pytest.skip("the kernels need JAX 0.11, and so Python 3.12", allow_module_level=True)
+
+from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
+
+from mffl_jax.models import attention_kernel, mlp_kernel
+
+COMPILED = devices.runtime_settings()["kernels"]
+INTERPRET = None if COMPILED else InterpretGPUParams()
+
+
+def normal(seed, *shape, spread=1.0):
+    return jnp.asarray(np.random.default_rng(seed).normal(0, spread, shape), jnp.bfloat16).astype(jnp.float32)
+
+
+def check(kernel, plain, x, *weights):
+    def with_gradients(function, x):
+        y, pull_back = jax.vjp(function, x, *weights)
+        return y, pull_back(normal(9, *y.shape).astype(y.dtype))
+
+    actual = jax.jit(with_gradients, static_argnums=0)(kernel, x.astype(jnp.bfloat16))
+    with jax.default_matmul_precision("highest"):
+        expected = with_gradients(plain, x)
+    errors = jax.tree.leaves(jax.tree.map(relative_error, actual, expected))
+    assert all(error < 0.01 for error in errors), errors
+    assert relative_error(jax.jit(kernel)(x.astype(jnp.bfloat16), *weights), expected[0]) < 0.01
+
+
+def test_mlp_kernel():
+    rows, width, hidden = (6408, 768, 3072) if COMPILED else (136, 256, 128)
+    up = Linear(normal(1, width, hidden, spread=width**-0.5), normal(2, hidden))
+    down = Linear(normal(3, hidden, width, spread=hidden**-0.5), normal(4, width))
+
+    def plain(x, up, down):
+        z = x @ up.kernel + up.bias
+        return (z * jax.nn.sigmoid(1.702 * z)) @ down.kernel + down.bias
+
+    check(lambda *arguments: mlp_kernel.mlp(*arguments, INTERPRET), plain, normal(0, rows, width), up, down)
+
+
+@pytest.mark.skipif(not COMPILED and jax.__version_info__ < (0, 12), reason="needs the interpreter of JAX 0.12")
+def test_attention_kernel():
+    frames, heads = (48, 12) if COMPILED else (1, 2)
+    width = 64 * heads
+
+    def plain(x, kernel, bias):
+        q, k, v = (part.reshape(frames, 200, heads, 64) for part in jnp.split(x @ kernel, 3, -1))
+        scores = jnp.einsum("nqhd,nkhd->nhqk", q + bias.reshape(heads, 64), k[:, :197]) / 8
+        return jnp.einsum("nhqk,nkhd->nqhd", jax.nn.softmax(scores), v[:, :197]).reshape(x.shape)
+
+    weights = normal(1, width, 3 * width, spread=width**-0.5), normal(2, width)
+    check(lambda *arguments: attention_kernel.attention(*arguments, 197, INTERPRET), plain, normal(0, frames, 200, width), *weights)
