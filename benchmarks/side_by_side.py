@@ -35,7 +35,10 @@ def trial(case: str, side: str, ready: Any, turn: Any) -> tuple[float, int]:
 
             model = benchmark.random_model(config)
             batch = benchmark.random_batch(model.spec, int(size))
-            run, wait = torch_baseline.make_step(model, batch, job, side, config.train.clip_norm), torch_baseline.wait
+            run, wait = (
+                torch_baseline.make_step(model, batch, job, side, config.train.clip_norm),
+                torch_baseline.wait,
+            )
         for _ in range(3):  # torch.compile records its CUDA graphs on the third call
             wait(run())
     finally:
@@ -51,7 +54,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, metavar="CONFIG:JOB:BATCH")
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES, help="PyTorch's; compiled is bf16")
-    parser.add_argument("--together", type=int, default=1, help="trials that compile at once; each is still timed alone")
+    parser.add_argument(
+        "--together", type=int, default=1, help="trials that compile at once; each is still timed alone"
+    )
     args = parser.parse_args()
     trials = [(case, side) for case in args.cases for side in ("jax", *args.modes)]
     context, results = multiprocessing.get_context("spawn"), {}
@@ -61,7 +66,15 @@ def main() -> None:
             ready, turn = manager.Barrier(len(wave)), manager.Lock()
             futures = {key: pool.submit(trial, *key, ready, turn) for key in wave}
             results |= {key: future.result() for key, future in futures.items()}
-    rows = [["examples a second", "JAX", *(f"PyTorch {mode}" for mode in args.modes), "ratio to the best", "GiB: JAX, PyTorch"]]
+    rows = [
+        [
+            "examples a second",
+            "JAX",
+            *(f"PyTorch {mode}" for mode in args.modes),
+            "ratio to the best",
+            "GiB: JAX, PyTorch",
+        ]
+    ]
     for case in args.cases:
         ours, theirs = results[case, "jax"], [results[case, mode] for mode in args.modes]
         best = max(theirs)

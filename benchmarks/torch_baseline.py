@@ -39,7 +39,10 @@ def make_step(model: Model, batch: dict[str, np.ndarray], job: str, mode: str, c
     """`mode` is "float32", "bf16" or "compiled". Training uses autocast; inference casts the weights, which is faster."""
     torch.backends.cudnn.benchmark = True
     network = load(model).train(job == "train")
-    clips, labels = torch.tensor(batch["clips"], device=DEVICE), torch.tensor(batch["labels"], device=DEVICE).long()
+    clips, labels = (
+        torch.tensor(batch["clips"], device=DEVICE),
+        torch.tensor(batch["labels"], device=DEVICE).long(),
+    )
     if job == "infer" and mode != "float32":
         network = network.bfloat16()
     forward: Any = network

@@ -99,7 +99,11 @@ class DFM(nn.Module):
 class Gate(nn.Module):
     def __init__(self, pooled_axis: int) -> None:
         super().__init__()
-        self.pooled_axis, self.dense, self.norm = pooled_axis, nn.Linear(128, 128, bias=False), nn.BatchNorm2d(128)
+        self.pooled_axis, self.dense, self.norm = (
+            pooled_axis,
+            nn.Linear(128, 128, bias=False),
+            nn.BatchNorm2d(128),
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         lines = self.dense(x.mean(self.pooled_axis, keepdim=True).permute(0, 2, 3, 1))

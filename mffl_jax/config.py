@@ -34,13 +34,19 @@ _AT_LEAST = {
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> ConfigDict:
     """`name` is a file or a bundled config; each override reads `--config.a.b=value`."""
-    path = find_file(name, "configs")
+    return apply_overrides(load_definition(name, "configs", "get_config", ConfigDict).lock(), overrides)
+
+
+def load_definition(name: str | Path, bundle: str, function: str, kind: type) -> Any:
+    """What `function` of a Python file returns."""
+    path = find_file(name, bundle)
     try:
-        config = runpy.run_path(str(path))["get_config"]()
-        config.lock()
+        value = runpy.run_path(str(path))[function]()
     except Exception as error:
-        raise UserError(f"{path} must define get_config(), which returns a ConfigDict: {error!r}") from error
-    return apply_overrides(config, overrides)
+        raise UserError(f"{path} must be Python that defines {function}(), but running it gave {error!r}.") from error
+    if not isinstance(value, kind):
+        raise UserError(f"{function}() of {path} must return a {kind.__name__}.")
+    return value
 
 
 def load_stored_config(run: Path, overrides: Sequence[str] = ()) -> ConfigDict:
@@ -79,9 +85,7 @@ def apply_overrides(config: ConfigDict, overrides: Sequence[str]) -> ConfigDict:
     config = values.config
     # `--config.data.classes=a,b` arrives as one string.
     for names in ("classes", "lists"):
-        config.data[names] = tuple(
-            part.strip() for item in config.data[names] for part in str(item).split(",") if part
-        )
+        config.data[names] = tuple(part.strip() for item in config.data[names] for part in str(item).split(",") if part)
     _check(flatten(config))
     return config
 

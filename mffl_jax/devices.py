@@ -34,11 +34,7 @@ def runtime_settings(precision: str = "auto") -> dict[str, Any]:
     generation = int(float(capability)) if capability[:1].isdigit() else 0
     if precision == "auto":
         precision = (
-            "bfloat16"
-            if device.platform == "tpu" or generation >= 8
-            else "float16"
-            if generation == 7
-            else "float32"
+            "bfloat16" if device.platform == "tpu" or generation >= 8 else "float16" if generation == 7 else "float32"
         )
     return {
         "dtype": jnp.dtype(precision),
@@ -94,11 +90,7 @@ def explaining_memory(advice: str) -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
-        if (
-            isinstance(error, MemoryError)
-            or "RESOURCE_EXHAUSTED" in str(error)
-            or "Out of memory" in str(error)
-        ):
+        if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
             raise UserError(f"The device ran out of memory. {advice}") from error
         raise
 
@@ -108,9 +100,7 @@ def join_hosts(coordinator: str | None, count: int | None, index: int | None) ->
     explicit: dict[str, Any] = {}
     if (coordinator, count, index) != (None, None, None):
         if coordinator is None or count is None or index is None or not 0 <= index < count:
-            raise UserError(
-                "Give --coordinator HOST:PORT, --hosts N and --host-index from 0 to N-1 together."
-            )
+            raise UserError("Give --coordinator HOST:PORT, --hosts N and --host-index from 0 to N-1 together.")
         # JAX would otherwise listen on every interface, and look for a cloud cluster.
         explicit = {"coordinator_bind_address": coordinator, "cluster_detection_method": "deactivate"}
     try:

@@ -2,7 +2,9 @@
 
 import io
 import itertools
+import logging
 import os
+import time as clock
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,15 +22,47 @@ from PIL import Image, UnidentifiedImageError
 from mffl_jax.errors import UserError
 from mffl_jax.files import staged
 
-IMAGE_SUFFIXES = frozenset(".jpg .jpeg .jfif .png .bmp .tif .tiff .webp .avif .ppm .pgm .heic .heif".split())
+_log = logging.getLogger(__name__)
+IMAGE_SUFFIXES = frozenset(
+    [".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".heic", ".heif"]
+)
 VIDEO_SUFFIXES = frozenset(
-    ".mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .wmv .asf .flv .3gp .ogv .gif .mxf .vob .dav "
-    ".h264 .h265 .264 .265 .hevc .mjpeg .mjpg .y4m".split()
+    [
+        ".mp4",
+        ".m4v",
+        ".mov",
+        ".mkv",
+        ".webm",
+        ".avi",
+        ".mpg",
+        ".mpeg",
+        ".ts",
+        ".mts",
+        ".m2ts",
+        ".wmv",
+        ".asf",
+        ".flv",
+        ".3gp",
+        ".ogv",
+        ".gif",
+        ".mxf",
+        ".vob",
+        ".dav",
+        ".h264",
+        ".h265",
+        ".264",
+        ".265",
+        ".hevc",
+        ".mjpeg",
+        ".mjpg",
+        ".y4m",
+    ]
 )
 MAX_IMAGE_PIXELS = 16384 * 16384
 MAX_VIDEO_PIXELS = 8192 * 8192
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG
 _END_TOLERANCE_SECONDS = 0.5
+_MOST_LEAD_SECONDS, _MOST_LAG_SECONDS = 2.0, 15.0
 
 # Pillow only reads headers here, and the limit above replaces its own.
 Image.MAX_IMAGE_PIXELS = None
@@ -74,6 +108,18 @@ def is_media(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 
+def media_files(root: Path) -> list[Path]:
+    files = find_files(root)
+    expected = (".csv", ".txt", ".md", ".json", ".xml", ".db", ".ini", ".pdf")
+    if others := [file for file in files if not is_media(file) and file.suffix.lower() not in expected]:
+        _log.warning(
+            "Passing over %d files that are not named as images or videos, such as %s.",
+            len(others),
+            others[0],
+        )
+    return [file for file in files if is_media(file)]
+
+
 def read_frames(path: Path, threads: int = 0) -> Iterator[Frame]:
     """`threads` is for the decoder; 0 uses every core."""
     try:
@@ -102,11 +148,22 @@ def decode_frames(file: BinaryIO, name: str, threads: int = 0) -> Iterator[Frame
 
 
 def stream_frames(url: str, name: str, timeout: float) -> Iterator[Frame]:
-    """Frames of a network stream. Messages use `name`, as `url` may hold a password."""
+    """Frames of a network stream, timed by the Unix clock. Messages use `name`, as `url` may hold a password."""
     # TCP, because lost UDP packets smear the picture; a short probe, because it delays the first window.
     options = {"rtsp_transport": "tcp", "analyzeduration": "1000000"}
     with _opened(url, name, options, timeout) as (container, stream):
-        yield from _timed_frames(container, stream, name)
+        stream.thread_type = "SLICE"  # frame threads would hold frames back
+        started, epoch = clock.monotonic(), clock.time()
+        for frame in _timed_frames(container, stream, name):
+            elapsed = clock.monotonic() - started
+            # Motion JPEG has no timestamps of its own.
+            lead = 0.0 if "jpeg" in container.format.name else (frame.time or 0.0) - elapsed
+            if lead < -_MOST_LAG_SECONDS:
+                raise MediaError(f"{name} has fallen {-lead:.0f} s behind; connecting again.")
+            if lead > _MOST_LEAD_SECONDS:
+                # HLS and files arrive in bursts, and are played out at nearly their own speed.
+                clock.sleep(0.9 * frame.duration)
+            yield Frame(epoch + elapsed, frame.duration, frame.pixels)
 
 
 def decode_image(data: bytes, name: str) -> np.ndarray:
@@ -132,9 +189,7 @@ def write_video(path: Path, frames: Iterable[tuple[float, np.ndarray]], quality:
     frames = iter(frames)
     first = next(frames)
     with staged(path) as partial_path, av.open(str(partial_path), "w") as container:
-        stream = container.add_stream(
-            "libx264", options={"crf": str(quality), "preset": "veryfast", "bf": "0"}
-        )
+        stream = container.add_stream("libx264", options={"crf": str(quality), "preset": "veryfast", "bf": "0"})
         stream.height, stream.width = first[1].shape[:2]
         # 4:2:0 plays everywhere, but needs even sides.
         stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
@@ -182,9 +237,7 @@ def _opened(source: Any, name: str, options: dict[str, str], timeout: float | No
         reason = getattr(error, "strerror", None) or "unknown format"
         raise MediaError(f"{name} cannot be opened as an image or video ({reason}).") from None
     with container:
-        moving = [
-            s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic
-        ]
+        moving = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
         if not moving or moving[0].codec_context is None:
             raise MediaError(f"{name} has no video.")
         _check_size(moving[0].width, moving[0].height, MAX_VIDEO_PIXELS, name)
@@ -204,15 +257,11 @@ def _timed_frames(container: Any, stream: Any, name: str) -> Iterator[Frame]:
                 if stamp is not None and (origin is None or stamp - origin <= time):
                     origin = stamp - end  # the first frame, or a clock that stepped back
                 time = end if stamp is None or origin is None else stamp - origin
-                duration = (
-                    float(frame.duration * frame.time_base) if frame.duration and frame.time_base else nominal
-                )
+                duration = float(frame.duration * frame.time_base) if frame.duration and frame.time_base else nominal
                 end = time + duration
                 yield Frame(round(time, 6), duration, partial(convert, frame))
     except av.FFmpegError as error:
-        raise MediaError(
-            f"{name} is damaged or cut short: it ends at {end:.2f} s ({error.strerror})."
-        ) from None
+        raise MediaError(f"{name} is damaged or cut short: it ends at {end:.2f} s ({error.strerror}).") from None
     if damaged:
         raise MediaError(f"{name} is cut short: it ends at {end:.2f} s.")
     if not end:
@@ -226,9 +275,7 @@ def _promised_seconds(container: Any, stream: Any) -> float:
         if tag := stream.metadata.get("DURATION"):
             return sum(float(part) * 60**i for i, part in enumerate(reversed(tag.split(":")))) - start
         return (container.duration or 0) / av.time_base - start if len(container.streams) == 1 else 0.0
-    return (
-        float((stream.duration or 0) * stream.time_base) if container.format.name.startswith("mov") else 0.0
-    )
+    return float((stream.duration or 0) * stream.time_base) if container.format.name.startswith("mov") else 0.0
 
 
 class _Converter:
@@ -246,9 +293,7 @@ class _Converter:
                 frame = self._tone_map(frame)
             pixels = self._reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
         except av.FFmpegError as error:
-            raise MediaError(
-                f"{self._name}: its colours cannot be converted to RGB ({error.strerror})."
-            ) from None
+            raise MediaError(f"{self._name}: its colours cannot be converted to RGB ({error.strerror}).") from None
         return np.ascontiguousarray(np.rot90(pixels, turns))
 
     def _tone_map(self, frame: av.VideoFrame) -> Any:

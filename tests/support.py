@@ -59,9 +59,7 @@ def save_image(path, pixels):
     return path
 
 
-def save_video(
-    path, frames, rate=10, stamps=None, codec="libx264", pixels="yuv420p", rotation=0, options=None, **tags
-):
+def save_video(path, frames, rate=10, stamps=None, codec="libx264", pixels="yuv420p", rotation=0, options=None, **tags):
     """Written with PyAV alone. `stamps` are the frames' times in units of 1 / rate."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=options) as container:

@@ -31,7 +31,10 @@ def test_the_pytorch_baseline_loads_our_export_and_gives_our_outputs(name, train
     from benchmarks import torch_baseline
 
     frames = 4 if name == "mfflnet" else 1
-    model, clips = random_model(spec_of(name, frames=frames, size=32, **SMALL_VIT)), random_clips(3, frames, 32)
+    model, clips = (
+        random_model(spec_of(name, frames=frames, size=32, **SMALL_VIT)),
+        random_clips(3, frames, 32),
+    )
     network = torch_baseline.load(model).cpu().train(train)
     network.cls_head.dropout.eval()
     with jax.default_matmul_precision("highest"):

@@ -52,9 +52,7 @@ def test_dfm_follows_equations_1_to_5(stride, height):
     plain = convolve(x, p["plain"]["kernel"])[:, ::stride, ::stride] + p["plain"]["bias"]
     dilated = convolve(x, p["dilated"]["kernel"], 2)[:, ::stride, ::stride] + p["dilated"]["bias"]
     expected = normalise(np.concatenate([plain + dilated, -plain + -dilated], -1), p["norm"]).clip(0)
-    np.testing.assert_allclose(
-        module.apply(variables, x, True, mutable=["batch_stats"])[0], expected, atol=1e-4
-    )
+    np.testing.assert_allclose(module.apply(variables, x, True, mutable=["batch_stats"])[0], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("keep", ["similar", "different"])
@@ -69,9 +67,9 @@ def test_wsm_follows_equations_6_to_8_and_its_gates_get_gradients(keep):
     def gate(f, axis, name):
         return expit(normalise(f.mean(axis, keepdims=True) @ p[name]["dense"]["kernel"], p[name]["norm"]))
 
-    pooled = np.array(
-        [[x[:, i : i + 2, j : j + 2].max((1, 2)) for j in range(6)] for i in range(5)]
-    ).transpose(2, 0, 1, 3)
+    pooled = np.array([[x[:, i : i + 2, j : j + 2].max((1, 2)) for j in range(6)] for i in range(5)]).transpose(
+        2, 0, 1, 3
+    )
     f = {
         5: layer(layer(x, "narrow_5"), "branch_5"),
         3: layer(layer(x, "narrow_3"), "branch_3"),
@@ -92,6 +90,4 @@ def test_wsm_follows_equations_6_to_8_and_its_gates_get_gradients(keep):
     np.testing.assert_allclose(y[clear], (mask * means)[clear], atol=1e-4)
     assert 0.1 < mask.mean() < 0.9
     assert share == pytest.approx(mask.mean(), abs=1e-3)
-    assert all(
-        abs(grads[f"{side}_{k}"]["dense"]["kernel"]).max() > 1e-3 for side in ("rows", "columns") for k in f
-    )
+    assert all(abs(grads[f"{side}_{k}"]["dense"]["kernel"]).max() > 1e-3 for side in ("rows", "columns") for k in f)

@@ -60,4 +60,9 @@ def test_attention_kernel():
         return jnp.einsum("nhqk,nkhd->nqhd", jax.nn.softmax(scores), v[:, :197]).reshape(x.shape)
 
     weights = normal(1, width, 3 * width, spread=width**-0.5), normal(2, width)
-    check(lambda *arguments: attention_kernel.attention(*arguments, 197, INTERPRET), plain, normal(0, frames, 200, width), *weights)
+    check(
+        lambda *arguments: attention_kernel.attention(*arguments, 197, INTERPRET),
+        plain,
+        normal(0, frames, 200, width),
+        *weights,
+    )

@@ -53,12 +53,9 @@ def test_parameter_counts_match_the_original_modules(name, options, count):
 def test_mffl_matches_the_authors_module(plain, train, first, last, magnitude):
     x = 4 * h((2, 24, 5, 3, 4), 0).transpose(0, 2, 3, 4, 1)
     block = MFFL(runtime=Runtime(plain_convolutions=plain))
-    shapes = {
-        kind: {"mffl_0": tree} for kind, tree in jax.eval_shape(block.init, jax.random.key(0), x).items()
-    }
+    shapes = {kind: {"mffl_0": tree} for kind, tree in jax.eval_shape(block.init, jax.random.key(0), x).items()}
     variables = {
-        kind: tree["mffl_0"]
-        for kind, tree in filled(shapes, "backbone.transformer.resblocks.0.mffl.").items()
+        kind: tree["mffl_0"] for kind, tree in filled(shapes, "backbone.transformer.resblocks.0.mffl.").items()
     }
     y, _ = jax.jit(lambda: block.apply(variables, x, train, mutable=["batch_stats"]))()
     np.testing.assert_allclose(
@@ -107,8 +104,7 @@ def results(spec: ModelSpec, runtime, clips):
 def test_fast_forms_match_plain_convolutions_in_outputs_statistics_and_gradients(frames):
     spec, clips = spec_of(size=40, **SMALL_VIT), random_clips(2, frames, 40)
     fast, plain = (
-        results(spec, runtime, clips)
-        for runtime in (Runtime(remat=frames == 2), Runtime(plain_convolutions=True))
+        results(spec, runtime, clips) for runtime in (Runtime(remat=frames == 2), Runtime(plain_convolutions=True))
     )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5, rtol=1e-3), fast, plain)
     assert relative_error(fast, plain) < 1e-5
@@ -116,9 +112,7 @@ def test_fast_forms_match_plain_convolutions_in_outputs_statistics_and_gradients
 
 def test_running_variance_is_unbiased_with_momentum_one_tenth():
     x = np.random.default_rng(0).normal(3, 2, (1, 2, 2, 2, 8)).astype(np.float32)
-    _, changed = jax.jit(
-        lambda: MFFL().apply(MFFL().init(jax.random.key(0), x), x, True, mutable=["batch_stats"])
-    )()
+    _, changed = jax.jit(lambda: MFFL().apply(MFFL().init(jax.random.key(0), x), x, True, mutable=["batch_stats"]))()
     norm = changed["batch_stats"]["mfconv3d"]["branch_5"]["norm"]
     np.testing.assert_allclose(norm["mean"], 0.1 * x.mean((0, 1, 2, 3)), rtol=1e-5)
     np.testing.assert_allclose(norm["variance"], 0.9 + 0.1 * x.var((0, 1, 2, 3), ddof=1), rtol=1e-4)

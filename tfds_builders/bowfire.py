@@ -7,6 +7,7 @@ from typing import ClassVar
 from mffl_jax.data import layouts
 from mffl_jax.data.builder import BuildOptions, FireBuilder
 from mffl_jax.data.manifest import Example
+from mffl_jax.media import media_files
 
 
 class Bowfire(FireBuilder):
@@ -23,9 +24,8 @@ class Bowfire(FireBuilder):
         # gt/ holds masks and train/ holds 50x50 patches; neither are examples.
         examples = [
             Example(file, "normal" if match[1] else "fire")
-            for file in layouts.media_files(root)
-            if file.parent.name.lower() == "img"
-            and (match := re.fullmatch(r"(not_)?fire\d+", file.stem.lower()))
+            for file in media_files(root)
+            if file.parent.name.lower() == "img" and (match := re.fullmatch(r"(not_)?fire\d+", file.stem.lower()))
         ]
         if not examples:
             raise layouts.wrong_layout(root, "dataset/img/fire000.png and not_fire000.png")

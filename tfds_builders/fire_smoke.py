@@ -6,6 +6,7 @@ from typing import ClassVar
 from mffl_jax.data import layouts
 from mffl_jax.data.builder import BuildOptions, FireBuilder
 from mffl_jax.data.manifest import STANDARD_CLASSES, Example, class_name, split_name
+from mffl_jax.media import media_files
 
 
 class FireSmoke(FireBuilder):
@@ -21,7 +22,7 @@ class FireSmoke(FireBuilder):
     def list_examples(cls, root: Path, options: BuildOptions) -> list[Example]:
         # The archive may hold the tree twice, so a file counts once for its split, class and name.
         examples = {}
-        for file in layouts.media_files(root):
+        for file in media_files(root):
             split, label = split_name(file.parent.parent.name), class_name(file.parent.name)
             if split and label in STANDARD_CLASSES:
                 # As in the paper, train/ is split further: it yields the validation set, and the test set if none came.

@@ -10,9 +10,7 @@ from mffl_jax.data.manifest import Example
 class Folder(FireBuilder):
     """Images or videos in class/file, split/class/file or class/split/file folders, or in label lists."""
 
-    HOW_TO_GET = (
-        "Give a folder with a subfolder for each class, an archive of one, or a list of `path label` rows."
-    )
+    HOW_TO_GET = "Give a folder with a subfolder for each class, an archive of one, or a list of `path label` rows."
 
     @classmethod
     def list_examples(cls, root: Path, options: BuildOptions) -> list[Example]:

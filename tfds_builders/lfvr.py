@@ -23,8 +23,7 @@ class Lfvr(FireBuilder):
         tables = [root / name for name in options.lists] or [
             file
             for file in find_files(root)
-            if file.parent.name.lower() == f"group{options.fold}"
-            and file.name.lower() in ("train.csv", "test.csv")
+            if file.parent.name.lower() == f"group{options.fold}" and file.name.lower() in ("train.csv", "test.csv")
         ]
         if not options.lists and len(tables) != 2:
             expected = f"group{options.fold}/train.csv and test.csv (or name the lists with data.lists)"

@@ -6,6 +6,7 @@ from typing import ClassVar
 from mffl_jax.data import layouts
 from mffl_jax.data.builder import BuildOptions, FireBuilder
 from mffl_jax.data.manifest import Example
+from mffl_jax.media import media_files
 
 _CLASSES = {"non_fire_images": "normal", "fire_images": "fire"}
 
@@ -21,7 +22,7 @@ class OutdoorFire(FireBuilder):
 
     @classmethod
     def list_examples(cls, root: Path, options: BuildOptions) -> list[Example]:
-        labelled = [(file, _CLASSES.get(file.parent.name.lower())) for file in layouts.media_files(root)]
+        labelled = [(file, _CLASSES.get(file.parent.name.lower())) for file in media_files(root)]
         examples = [Example(file, label) for file, label in labelled if label]
         if not examples:
             raise layouts.wrong_layout(root, "fire_dataset/fire_images and fire_dataset/non_fire_images")

@@ -28,7 +28,9 @@ def run(args: argparse.Namespace) -> None:
     if args.job == "costs":
         for table in (costs.mfflnet_table9, costs.bcfsnet_table4):
             header, *rows = table(overrides)
-            print(json.dumps({"columns": header, "rows": rows})) if args.json else print_table([header, *rows, [""] * len(header)])
+            print(json.dumps({"columns": header, "rows": rows})) if args.json else print_table(
+                [header, *rows, [""] * len(header)]
+            )
         return
     config = load_config(args.config, overrides)
     result = benchmark.measure_data(config) if args.job == "data" else benchmark.measure_step(config, args.job)

@@ -7,14 +7,10 @@ from mffl_jax.cli.printing import count_rows, print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "name", help="fsvr, lfvr, bowfire, outdoor_fire, fire_smoke, or folder for your own data"
-    )
+    parser.add_argument("name", help="fsvr, lfvr, bowfire, outdoor_fire, fire_smoke, or folder for your own data")
     parser.add_argument("source", help="the dataset's folder, archive or label list")
     add_label_names(parser)
-    parser.add_argument(
-        "--lists", type=comma_list, default=(), help="label lists in the source: train.csv,test.csv"
-    )
+    parser.add_argument("--lists", type=comma_list, default=(), help="label lists in the source: train.csv,test.csv")
     parser.add_argument("--fold", type=positive_int, default=1, help="which of LFVR's three splits")
     parser.add_argument("--skip-unreadable", action="store_true", help="leave out files that cannot be read")
 

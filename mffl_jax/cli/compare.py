@@ -20,9 +20,7 @@ def run(args: argparse.Namespace) -> None:
     if args.out:
         refuse_existing(args.out)
     comparison = compare(args.runs[0], args.runs[1], args.split)
-    rows = [
-        [side.run, f"{side.predictions.accuracy:.2%}", side.only_right.sum()] for side in comparison.sides
-    ]
+    rows = [[side.run, f"{side.predictions.accuracy:.2%}", side.only_right.sum()] for side in comparison.sides]
     print_table([["run", "accuracy", "only this run is right"], *rows])
     print(f"\nMcNemar's exact test: p = {comparison.p_value:.3g}")
     for side in comparison.sides:

@@ -10,13 +10,9 @@ from mffl_jax.files import refuse_existing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", type=Path, help="a .pth, .pyth or .safetensors file of MFFLNet, UniFormerV2 or CLIP"
-    )
+    parser.add_argument("file", type=Path, help="a .pth, .pyth or .safetensors file of MFFLNet, UniFormerV2 or CLIP")
     parser.add_argument("--out", type=Path, required=True, help="a new model folder")
-    parser.add_argument(
-        "--classes", type=comma_list, default=(), help="keep the head, and name its outputs in order"
-    )
+    parser.add_argument("--classes", type=comma_list, default=(), help="keep the head, and name its outputs in order")
     parser.add_argument("--frames", type=positive_int, help="frames in a clip (default 16)")
 
 

@@ -10,17 +10,13 @@ from mffl_jax.data.manifest import SPLITS, ordered_classes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "labels", type=Path, nargs="+", help="CSV files of path,label,start,end and optionally source"
-    )
+    parser.add_argument("labels", type=Path, nargs="+", help="CSV files of path,label,start,end and optionally source")
     parser.add_argument("--out", type=Path, required=True, help="a new folder for the clips")
     parser.add_argument(
         "--ratio", type=_ratio, default="7:1:2", help="train:validation:test (default 7:1:2; FSVR 2:2:6)"
     )
     add_label_names(parser)
-    parser.add_argument(
-        "--drop-redundant", action="store_true", help="drop clips that look like the last one kept"
-    )
+    parser.add_argument("--drop-redundant", action="store_true", help="drop clips that look like the last one kept")
     parser.add_argument("--drop-low-quality", action="store_true", help="drop tiny, blank and blurred clips")
     parser.add_argument("--seed", type=int, default=0, help="of the split")
 

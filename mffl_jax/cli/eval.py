@@ -14,9 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="a run or a model folder")
     parser.add_argument("--config", help="names the dataset (default: the run's own config)")
     add_split(parser)
-    parser.add_argument(
-        "--out", type=Path, help="a new folder for the report (default: MODEL/report/<split>)"
-    )
+    parser.add_argument("--out", type=Path, help="a new folder for the report (default: MODEL/report/<split>)")
     allow_overrides(parser)
 
 
@@ -29,22 +27,16 @@ def run(args: argparse.Namespace) -> None:
 
     for override in args.overrides:
         if re.match(r"--config\.(model\.(?!plain)|data\.(num_frames|size|resize|test_views))", override):
-            raise UserError(
-                f"{override} would have no effect: a model keeps its own architecture and preprocessing."
-            )
+            raise UserError(f"{override} would have no effect: a model keeps its own architecture and preprocessing.")
     if args.out:
         refuse_existing(args.out)
     parent = find_model(args.model).absolute().parent
     home = parent if (parent / "run.json").is_file() else args.model
     if not args.config and not (home / "run.json").is_file():
         raise UserError(f"{args.model} is not part of a run, so name the dataset with --config.")
-    config = (
-        load_config(args.config, args.overrides) if args.config else load_stored_config(home, args.overrides)
-    )
+    config = load_config(args.config, args.overrides) if args.config else load_stored_config(home, args.overrides)
     model, dataset = load_model(args.model), open_dataset(config.data)
-    predictions = predict_split(
-        classifier_for(model, config), dataset, args.split, model.spec.preprocessing.test_views
-    )
+    predictions = predict_split(classifier_for(model, config), dataset, args.split, model.spec.preprocessing.test_views)
     folder = args.out or report_folder(home, args.split, dataset)
     write_report(folder, predictions, dataset, home)
     print_report(folder, read_metrics(folder))

@@ -13,9 +13,7 @@ def allow_overrides(parser: argparse.ArgumentParser) -> None:
 
 
 def add_host_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group(
-        "several hosts", "Run the same command on each. They must share the --workdir."
-    )
+    group = parser.add_argument_group("several hosts", "Run the same command on each. They must share the --workdir.")
     group.add_argument("--distributed", action="store_true", help="find the hosts from Slurm or the TPU pod")
     group.add_argument("--coordinator", metavar="HOST:PORT", help="or: the address of host 0")
     group.add_argument("--hosts", type=positive_int, help="the number of processes")

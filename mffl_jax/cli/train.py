@@ -8,9 +8,7 @@ from mffl_jax.cli.printing import print_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--config", required=True, help="a config file, or a bundled name such as demo or fsvr"
-    )
+    parser.add_argument("--config", required=True, help="a config file, or a bundled name such as demo or fsvr")
     parser.add_argument("--workdir", type=Path, help="the run's folder (default: runs/<config name>)")
     add_host_options(parser)
     allow_overrides(parser)

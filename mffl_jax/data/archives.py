@@ -55,10 +55,6 @@ def _check(archive: Path, members: Iterable[tuple[str, int]], folder: Path) -> N
         if path.is_absolute() or ".." in path.parts or len(name) > MAX_PATH_LENGTH:
             raise UserError(f"{archive}: the path {name[:200]!r} leads outside the archive, or is too long.")
         if count > MAX_FILES or total > MAX_BYTES:
-            raise UserError(
-                f"{archive} is past the limit of {MAX_FILES:,} files and {MAX_BYTES >> 40} TiB unpacked."
-            )
+            raise UserError(f"{archive} is past the limit of {MAX_FILES:,} files and {MAX_BYTES >> 40} TiB unpacked.")
         if total > free:
-            raise UserError(
-                f"{archive} unpacks to more than the {free / 1e9:.1f} GB free in {folder.parent}."
-            )
+            raise UserError(f"{archive} unpacks to more than the {free / 1e9:.1f} GB free in {folder.parent}.")

@@ -51,9 +51,7 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):
     def list_examples(cls, root: Path, options: BuildOptions) -> list[Example]:
         raise NotImplementedError
 
-    def __init__(
-        self, source: str | Path, options: BuildOptions | None = None, data_dir: str | None = None
-    ) -> None:
+    def __init__(self, source: str | Path, options: BuildOptions | None = None, data_dir: str | None = None) -> None:
         source, self._options = Path(source).expanduser(), options or BuildOptions()
         if not source.exists():
             raise UserError(f"There is no dataset at {source}. {self.HOW_TO_GET}")
@@ -80,9 +78,7 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):
                 tfds.disable_progress_bar()
                 # TFDS prints its own progress, and stdout is for results.
                 with contextlib.redirect_stdout(io.StringIO()):
-                    self.download_and_prepare(
-                        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-                    )
+                    self.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
         return folder
 
     def _name(self, example: Example) -> str:
@@ -94,9 +90,7 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):
             status = example.path.stat() if example.path.exists() else example.path.lstat()
             # The change time catches a replacement that keeps the size and the modification time.
             state = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            digest.update(
-                repr((self._name(example), example.label, example.split, example.source, state)).encode()
-            )
+            digest.update(repr((self._name(example), example.label, example.split, example.source, state)).encode())
         return digest.hexdigest()[:16]
 
     def _info(self) -> tfds.core.DatasetInfo:
@@ -119,13 +113,9 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):
     def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
         spool = Path(self.data_dir) / "spool"
         spool.mkdir()
-        decoded, skipped = decode_all(
-            self._examples, self._options.side, spool, self._options.skip_unreadable
-        )
+        decoded, skipped = decode_all(self._examples, self._options.side, spool, self._options.skip_unreadable)
         splits = self._choose_splits(decoded)
-        self._members = {
-            name: [d for d, s in zip(decoded, splits, strict=True) if s == name] for name in SPLITS
-        }
+        self._members = {name: [d for d, s in zip(decoded, splits, strict=True) if s == name] for name in SPLITS}
         self._members = {name: members for name, members in self._members.items() if members}
         super()._download_and_prepare(dl_manager, download_config)
         spool.rmdir()
@@ -134,9 +124,7 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):
             content.update(item.digest + f"{item.example.label} {split}".encode())
         self.info.metadata.update(
             digest=content.hexdigest(),
-            names={
-                split: [self._name(d.example) for d in members] for split, members in self._members.items()
-            },
+            names={split: [self._name(d.example) for d in members] for split, members in self._members.items()},
             labels={split: [d.example.label for d in members] for split, members in self._members.items()},
             paper_counts=self.PAPER_COUNTS,
             skipped=[printable(message) for message in skipped],
@@ -146,9 +134,7 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):
     def _choose_splits(self, decoded: Sequence[Decoded]) -> list[str]:
         """Given splits stay. Other examples fill the training split, and any split that was not given."""
         given = {item.example.split for item in decoded}
-        ratio = {
-            split: share for split, share in PAPER_RATIO.items() if split == "train" or split not in given
-        }
+        ratio = {split: share for split, share in PAPER_RATIO.items() if split == "train" or split not in given}
         loose = [item for item in decoded if not item.example.split]
         chosen: Iterator[str] = iter(())
         if loose:
@@ -163,9 +149,7 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):
     def _crossing_copies(self, decoded: Sequence[Decoded], splits: Sequence[str]) -> list[dict[str, str]]:
         """For each set of look-alike files that spans splits, one of its files from each split."""
         groups: dict[int, dict[str, str]] = defaultdict(dict)
-        for item, split, group in zip(
-            decoded, splits, copy_groups([item.look for item in decoded]), strict=True
-        ):
+        for item, split, group in zip(decoded, splits, copy_groups([item.look for item in decoded]), strict=True):
             groups[group].setdefault(split, self._name(item.example))
         return [members for members in groups.values() if len(members) > 1]
 

@@ -56,9 +56,7 @@ class CutOptions:
     seed: int = 0
 
 
-def cut(
-    tables: Sequence[Path], out: Path, options: CutOptions
-) -> tuple[dict[str, Counter[str]], Counter[str]]:
+def cut(tables: Sequence[Path], out: Path, options: CutOptions) -> tuple[dict[str, Counter[str]], Counter[str]]:
     """Writes out/split/class/clip.mp4. Returns the counts by split and class, and of drops by reason."""
     refuse_existing(out)
     spans, sources = _read_spans(tables, options.classes)
@@ -71,9 +69,7 @@ def cut(
             except MediaError as error:
                 return error
 
-        results = list(
-            tqdm(thread_map(cut_one, enumerate(spans)), "Cutting", len(spans), disable=None, leave=False)
-        )
+        results = list(tqdm(thread_map(cut_one, enumerate(spans)), "Cutting", len(spans), disable=None, leave=False))
         if errors := [f"\n  {result}" for result in results if isinstance(result, MediaError)]:
             raise UserError(
                 f"{len(errors)} of {len(spans)} videos cannot be read, so nothing was cut:{''.join(errors)}"
@@ -83,33 +79,25 @@ def cut(
         dropped = Counter(outcome for outcome in outcomes if isinstance(outcome, str))
         if not clips:
             reasons = ", ".join(f"{count} {reason}" for reason, count in dropped.items())
-            raise UserError(
-                f"No labelled span holds a whole {CLIP_SECONDS:g} s clip ({reasons or 'all are shorter'})."
-            )
+            raise UserError(f"No labelled span holds a whole {CLIP_SECONDS:g} s clip ({reasons or 'all are shorter'}).")
         counts = _sort_into_splits(clips, sources, folder, options)
         remove(unsorted)
     return counts, dropped
 
 
-def _read_spans(
-    tables: Sequence[Path], classes: Sequence[str]
-) -> tuple[dict[Path, list[Span]], dict[Path, str]]:
+def _read_spans(tables: Sequence[Path], classes: Sequence[str]) -> tuple[dict[Path, list[Span]], dict[Path, str]]:
     spans, sources = defaultdict(list), {}
     for index, table in enumerate(tables):
         for row in read_table(table, ("path", "label", "start", "end")):
             video, start, end = row.path.resolve(), _seconds(row, "start"), _seconds(row, "end")
             if end <= start:
-                raise UserError(
-                    f"{row.place}: the span ends at {end:g} s, not after its start at {start:g} s."
-                )
+                raise UserError(f"{row.place}: the span ends at {end:g} s, not after its start at {start:g} s.")
             label = label_of(row, classes)
             if label.startswith(".") or re.search(r"[/\\]", label):
                 raise UserError(f"{row.place}: the label {label!r} cannot name a folder.")
             spans[video].append(Span(label, start, end, index))
             if (source := row.cells.get("source")) and sources.setdefault(video, source) != source:
-                raise UserError(
-                    f"{row.place}: {video.name} has the source {sources[video]!r} above, not {source!r}."
-                )
+                raise UserError(f"{row.place}: {video.name} has the source {sources[video]!r} above, not {source!r}.")
     return dict(sorted(spans.items())), {video: sources.get(video, str(video)) for video in spans}
 
 
@@ -119,9 +107,7 @@ def _seconds(row: Row, column: str) -> float:
     if not re.fullmatch(r"(\d+:[0-5]?\d:|\d+:)?(\d+([.,]\d*)?|[.,]\d+)\s*s?", written):
         raise UserError(f"{row.place}: the {column} {written!r} is not seconds, mm:ss or hh:mm:ss.")
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", written):
-        raise UserError(
-            f"{row.place}: the comma in {written!r} may mark thousands or decimals. Use a point, or none."
-        )
+        raise UserError(f"{row.place}: the comma in {written!r} may mark thousands or decimals. Use a point, or none.")
     parts = written.rstrip("s ").replace(",", ".").split(":")
     return sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))
 
@@ -144,18 +130,14 @@ def _label_problem(spans: Sequence[Span], start: float) -> tuple[str, str | None
     by_table = [[span for span in inside if span.table == table] for table in {span.table for span in spans}]
     if any(len({span.label for span in own}) > 1 for own in by_table):
         return "", "label changes inside the clip"
-    covered = all(
-        any(a <= start + _SLACK and b >= end - _SLACK for a, b in _stretches(own)) for own in by_table
-    )
+    covered = all(any(a <= start + _SLACK and b >= end - _SLACK for a, b in _stretches(own)) for own in by_table)
     agreed = covered and len({span.label for span in inside}) == 1
     return inside[0].label, None if agreed else "label files disagree"
 
 
 def _cut_video(video: Path, spans: Sequence[Span], folder: Path, options: CutOptions) -> Iterator[Clip | str]:
     """Yields each clip of the labelled stretches, or the reason that it was dropped."""
-    stretches = [
-        (start, math.floor((end - start + _SLACK) / CLIP_SECONDS)) for start, end in _stretches(spans)
-    ]
+    stretches = [(start, math.floor((end - start + _SLACK) / CLIP_SECONDS)) for start, end in _stretches(spans)]
     video_end = 0.0
 
     def clip_start(frame: Frame) -> float | None:
@@ -194,24 +176,18 @@ def _cut_video(video: Path, spans: Sequence[Span], folder: Path, options: CutOpt
             continue
         last_kept[label] = thumbnail
         file = folder / f"{video.stem.lstrip('.')}_{round(start * 1000):08}.mp4"
-        write_video(
-            file, ((time - times[0], frame.pixels()) for time, frame in zip(times, frames, strict=True))
-        )
+        write_video(file, ((time - times[0], frame.pixels()) for time, frame in zip(times, frames, strict=True)))
         yield Clip(file, video, label, start, perceptual_hash(frames[0].pixels()))
     if late := [span for span in spans if span.start >= video_end or span.end > 2 * video_end + 60]:
         span = late[0]
-        raise MediaError(
-            f"{video} lasts {video_end:.1f} s, but is labelled from {span.start:g} to {span.end:g} s."
-        )
+        raise MediaError(f"{video} lasts {video_end:.1f} s, but is labelled from {span.start:g} to {span.end:g} s.")
     yield from ["frames are missing"] * (sum(count for _, count in stretches) - seen)
 
 
 def _is_low_quality(frame: np.ndarray) -> bool:
     """Too small, or blank or blurred all over."""
     grey = cv2.cvtColor(resize_short_side(frame, 224, antialias=True), cv2.COLOR_RGB2GRAY)
-    return (
-        min(frame.shape[:2]) < _SMALLEST_SIDE or float(cv2.Laplacian(grey, cv2.CV_32F).std()) < _LEAST_DETAIL
-    )
+    return min(frame.shape[:2]) < _SMALLEST_SIDE or float(cv2.Laplacian(grey, cv2.CV_32F).std()) < _LEAST_DETAIL
 
 
 def _sort_into_splits(

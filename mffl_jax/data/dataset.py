@@ -56,6 +56,10 @@ class Dataset:
         self.skipped: list[str] = info.metadata["skipped"]
         self.crossing_copies: list[dict[str, str]] = info.metadata["crossing_copies"]
 
+    @classmethod
+    def if_present(cls, folder: Path) -> "Dataset | None":
+        return cls(folder) if folder.is_dir() else None
+
     def records(self, split: str) -> Any:
         """Random access to the split's raw TFDS examples; `read_record` opens one."""
         return self._builder.as_data_source(split)
@@ -102,9 +106,7 @@ def build_dataset(name: str, source: str, options: BuildOptions) -> Dataset:
     if dataset.crossing_copies:
         example = " and ".join(dataset.crossing_copies[0].values())
         count = len(dataset.crossing_copies)
-        _log.warning(
-            "%d sets of copies or near copies cross the dataset's own splits, such as %s.", count, example
-        )
+        _log.warning("%d sets of copies or near copies cross the dataset's own splits, such as %s.", count, example)
     return dataset
 
 

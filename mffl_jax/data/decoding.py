@@ -61,9 +61,7 @@ def decode_all(
     ordered = [results[index] for index in range(len(examples))]
     problems = [item for item in ordered if isinstance(item, str)]
     if problems:
-        listing = f"{len(problems)} of {len(examples)} files cannot be used:\n" + "".join(
-            f"  {p}\n" for p in problems
-        )
+        listing = f"{len(problems)} of {len(examples)} files cannot be used:\n" + "".join(f"  {p}\n" for p in problems)
         if not skip_unreadable or len(problems) == len(examples):
             raise UserError(
                 f"{listing}Mend or remove them, or leave them out with --config.data.skip_unreadable "
@@ -77,14 +75,10 @@ def _decode(example: Example, side: int, spool: Path) -> Decoded:
     path, reduced, count, look = example.path, [], 0, 0
     size = path.stat().st_size if path.exists() else 0
     if size > MAX_FILE_BYTES:
-        raise MediaError(
-            f"{path} is past the limit of {MAX_FILE_BYTES >> 30} GiB for an example. {_CUT_ADVICE}"
-        )
+        raise MediaError(f"{path} is past the limit of {MAX_FILE_BYTES >> 30} GiB for an example. {_CUT_ADVICE}")
     for count, frame in enumerate(read_frames(path, threads=1), 1):
         if count > MAX_FRAMES:
-            raise MediaError(
-                f"{path} is past the limit of {MAX_FRAMES:,} frames for an example. {_CUT_ADVICE}"
-            )
+            raise MediaError(f"{path} is past the limit of {MAX_FRAMES:,} frames for an example. {_CUT_ADVICE}")
         if count > 1 and example.split == "test":
             continue
         pixels = frame.pixels()
@@ -97,9 +91,7 @@ def _decode(example: Example, side: int, spool: Path) -> Decoded:
     spool.write_bytes(pickle.dumps(reduced))
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").digest()
-    stored = {"test": size, None: max(size, sum(map(len, reduced)))}.get(
-        example.split, sum(map(len, reduced))
-    )
+    stored = {"test": size, None: max(size, sum(map(len, reduced)))}.get(example.split, sum(map(len, reduced)))
     return Decoded(example, count, digest, look, spool, stored)
 
 

@@ -1,6 +1,5 @@
 """The ways in which people lay out labelled files: class folders, split folders and label lists."""
 
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,22 +9,9 @@ from pathlib import Path
 from mffl_jax.data.manifest import STANDARD_CLASSES, Example, class_name, split_name
 from mffl_jax.data.tables import Row, read_table
 from mffl_jax.errors import UserError
-from mffl_jax.media import VIDEO_SUFFIXES, find_files, is_clutter, is_media
+from mffl_jax.media import VIDEO_SUFFIXES, is_clutter, media_files
 
-_log = logging.getLogger(__name__)
 _FEWEST_SOURCES = 3
-
-
-def media_files(root: Path) -> list[Path]:
-    files = find_files(root)
-    expected = (".csv", ".txt", ".md", ".json", ".xml", ".db", ".ini", ".pdf")
-    if others := [file for file in files if not is_media(file) and file.suffix.lower() not in expected]:
-        _log.warning(
-            "Passing over %d files that are not named as images or videos, such as %s.",
-            len(others),
-            others[0],
-        )
-    return [file for file in files if is_media(file)]
 
 
 def wrong_layout(root: Path, expected: str) -> UserError:
@@ -63,15 +49,11 @@ def from_list(table: Path, classes: Sequence[str], split: str | None = None) -> 
         if written and not split_name(written):
             raise UserError(f"{row.place}: split {written!r} is not train, validation or test.")
         if row.cells.get("start") and row.cells.get("end"):
-            raise UserError(
-                f"{table} labels spans of time, not whole files. Cut it into clips with `mffl cut`."
-            )
+            raise UserError(f"{table} labels spans of time, not whole files. Cut it into clips with `mffl cut`.")
         own_split = split_name(written) if written else split
         example = Example(row.path, label_of(row, classes), own_split, row.cells.get("source") or None)
         if examples.setdefault(row.path, example) != example:
-            raise UserError(
-                f"{row.place}: {row.path.name} is listed above with another label, split or source."
-            )
+            raise UserError(f"{row.place}: {row.path.name} is listed above with another label, split or source.")
     return list(examples.values())
 
 
@@ -79,9 +61,7 @@ def from_lists(tables: Sequence[Path], classes: Sequence[str]) -> list[Example]:
     """A list named like `train.csv` or `val_labels.txt` gives its rows that split."""
     examples = []
     for table in tables:
-        splits = [
-            name for word in re.split(r"[\W_\d]+|list", table.stem.lower()) if (name := split_name(word))
-        ]
+        splits = [name for word in re.split(r"[\W_\d]+|list", table.stem.lower()) if (name := split_name(word))]
         examples += from_list(table, classes, splits[0] if len(splits) == 1 else None)
     return with_sources(examples)
 

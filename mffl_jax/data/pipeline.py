@@ -52,9 +52,7 @@ def training_batches(
     if workers:
         # Grain reads absl's flags, which nothing else parses.
         flags.FLAGS.mark_as_parsed()
-        iterable = iterable.mp_prefetch(
-            grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=2)
-        )
+        iterable = iterable.mp_prefetch(grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=2))
     with closing(iter(iterable)) as iterator:
         yield from iterator
 

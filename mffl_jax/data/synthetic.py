@@ -52,11 +52,7 @@ def render_clip(kind: str, seed: int, size: int = SIZE, frames: int = FRAMES) ->
             swirl = turbulence[round(progress * size / 2) :][:size]
             body = 1 - ((x - centre - lean * y) / breadth) ** 2 / 2 - y / (0.25 + 1.1 * progress)
             density = np.clip(2.2 * body + swirl - 0.5, 0, 1)[..., None]
-            colour = (
-                255 * np.dstack([density**0, 0.3 + 0.6 * density**3, 0.3 * density**8])
-                if "fire" in kind
-                else 200
-            )
+            colour = 255 * np.dstack([density**0, 0.3 + 0.6 * density**3, 0.3 * density**8]) if "fire" in kind else 200
             clip[index] += density * (colour - clip[index])
     if kind.startswith("shuffled"):
         rng.shuffle(clip)

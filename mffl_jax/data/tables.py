@@ -69,9 +69,7 @@ def _layout(table: Path, lines: list[str], columns: Sequence[str]) -> tuple[int,
             names = _column_names(line.split() if separator == " " else cells)
             if set(columns) <= set(names):
                 if repeated := [column for column in columns if names.count(column) > 1]:
-                    raise UserError(
-                        f"{table}:{index + 1}: two columns could be the {repeated[0]}. Rename one."
-                    )
+                    raise UserError(f"{table}:{index + 1}: two columns could be the {repeated[0]}. Rename one.")
                 return index + 1, separator, names
             if len(cells) >= len(columns) and is_media(Path(cells[0])):
                 return index, separator, [*columns, *[""] * (len(cells) - len(columns))]
@@ -83,9 +81,7 @@ def _layout(table: Path, lines: list[str], columns: Sequence[str]) -> tuple[int,
     raise UserError(f"{table} has no rows of {', '.join(columns)}.")
 
 
-def _cells(
-    table: Path, lines: list[str], start: int, separator: str, width: int
-) -> list[tuple[int, list[str]]]:
+def _cells(table: Path, lines: list[str], start: int, separator: str, width: int) -> list[tuple[int, list[str]]]:
     if separator == " ":
         numbered = [(start + i + 1, _split(line, " ", width)) for i, line in enumerate(lines[start:])]
     else:
@@ -105,10 +101,7 @@ def _split(line: str, separator: str, width: int) -> list[str]:
     if separator == " ":
         # From the right, because the path may have spaces.
         return [cell.strip('"') for cell in line.strip().rsplit(maxsplit=width - 1)]
-    return [
-        cell.strip()
-        for cell in next(csv.reader([line[:65536]], delimiter=separator, skipinitialspace=True), [])
-    ]
+    return [cell.strip() for cell in next(csv.reader([line[:65536]], delimiter=separator, skipinitialspace=True), [])]
 
 
 def _column_names(cells: Sequence[str]) -> list[str]:

@@ -32,9 +32,7 @@ def compare(first: Path, second: Path, split: str) -> Comparison:
     a, b = map(read_predictions, reports)
     datasets = [read_metrics(report)["dataset"] for report in reports]
     if datasets[0]["digest"] != datasets[1]["digest"]:
-        raise UserError(
-            f"{first} and {second} were tested on different data, so their results cannot be paired."
-        )
+        raise UserError(f"{first} and {second} were tested on different data, so their results cannot be paired.")
     a_right, b_right = a.predicted == a.labels, b.predicted == b.labels
     only_a, only_b = a_right & ~b_right, b_right & ~a_right
     differing = int(only_a.sum() + only_b.sum())
@@ -43,7 +41,7 @@ def compare(first: Path, second: Path, split: str) -> Comparison:
 
 
 def write_comparison(path: Path, comparison: Comparison) -> None:
-    dataset = Dataset(comparison.dataset_folder) if comparison.dataset_folder.is_dir() else None
+    dataset = Dataset.if_present(comparison.dataset_folder)
     galleries = {
         f"Only {right.run} is right, and {wrong.run} errs: {right.only_right.sum()}": pages.gallery(
             right.only_right, wrong.predictions, dataset

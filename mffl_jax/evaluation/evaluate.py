@@ -45,9 +45,7 @@ def predict_split(classifier: Classifier, dataset: Dataset, split: str, views: i
     """The mean of each example's views' probabilities."""
     classes = classifier.spec.classes
     if unknown := [name for name in dataset.classes if name not in classes]:
-        raise UserError(
-            f"The dataset has the class {unknown[0]!r}, but the model knows only {', '.join(classes)}."
-        )
+        raise UserError(f"The dataset has the class {unknown[0]!r}, but the model knows only {', '.join(classes)}.")
     names, labels = dataset.index(split)
     mine = range(jax.process_index(), len(names), jax.process_count())
     ahead = 2 * classifier.batch_size // views + core_count()

@@ -45,9 +45,7 @@ def confusion(matrix: np.ndarray, classes: Sequence[str]) -> bytes:
 def precision_recall_curves(predictions: Predictions) -> bytes:
     with _figure(png := io.BytesIO(), 4.6, 4) as axes:
         for label in np.unique(predictions.labels):
-            precision, recall = precision_recall(
-                predictions.labels == label, predictions.probabilities[:, label]
-            )
+            precision, recall = precision_recall(predictions.labels == label, predictions.probabilities[:, label])
             name = f"{predictions.classes[label]} (AP {precision @ np.diff(recall, prepend=0):.3f})"
             axes.step([0, *recall], [precision[0], *precision], where="pre", label=name)
         axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))

@@ -9,9 +9,7 @@ import numpy as np
 
 def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, num_classes: int) -> np.ndarray:
     """Rows are the truth."""
-    return np.bincount(labels * num_classes + predicted, minlength=num_classes**2).reshape(
-        num_classes, num_classes
-    )
+    return np.bincount(labels * num_classes + predicted, minlength=num_classes**2).reshape(num_classes, num_classes)
 
 
 def summarize(confusion: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
@@ -19,8 +17,7 @@ def summarize(confusion: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
     total, hits = int(confusion.sum()), confusion.diagonal()
     true, predicted = confusion.sum(axis=1), confusion.sum(axis=0)
     per_class = {
-        name: _class_rates(int(hits[i]), int(true[i]), int(predicted[i]), total)
-        for i, name in enumerate(classes)
+        name: _class_rates(int(hits[i]), int(true[i]), int(predicted[i]), total) for i, name in enumerate(classes)
     }
     occurring = [rates for rates, count in zip(per_class.values(), true + predicted, strict=True) if count]
     accuracy, chance = float(hits.sum() / total), float(true @ predicted / total**2)

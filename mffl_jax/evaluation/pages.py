@@ -34,12 +34,10 @@ def write_page(path: Path, template: str, **content: Any) -> None:
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters.update(percent=percent, inline=_data_url)
     with staged(path) as partial:
-        partial.write_text(
-            environment.get_template(f"{template}.html.jinja").render(content), encoding="utf-8"
-        )
+        partial.write_text(environment.get_template(f"{template}.html.jinja").render(content), encoding="utf-8")
 
 
-def mistakes(predictions: Predictions, dataset: Dataset) -> dict[str, list[Exhibit]]:
+def mistakes(predictions: Predictions, dataset: Dataset | None) -> dict[str, list[Exhibit]]:
     """The most confident mistakes of each kind."""
     classes, labels, predicted = predictions.classes, predictions.labels, predictions.predicted
     wrong, normal = labels != predicted, classes.index("normal") if "normal" in classes else -1
@@ -54,15 +52,11 @@ def mistakes(predictions: Predictions, dataset: Dataset) -> dict[str, list[Exhib
 def gallery(chosen: np.ndarray, predictions: Predictions, dataset: Dataset | None) -> list[Exhibit]:
     """The most confident of the chosen examples, with pictures if the dataset is at hand."""
     confidence = predictions.probabilities.max(axis=1)
-    indices: Sequence[int] = sorted(np.flatnonzero(chosen).tolist(), key=lambda i: -confidence[i])[
-        :_GALLERY_SIZE
-    ]
+    indices: Sequence[int] = sorted(np.flatnonzero(chosen).tolist(), key=lambda i: -confidence[i])[:_GALLERY_SIZE]
     records = dataset.records(predictions.split) if dataset else None
 
     def exhibit(i: int) -> Exhibit:
-        true, predicted = (
-            predictions.classes[labels[i]] for labels in (predictions.labels, predictions.predicted)
-        )
+        true, predicted = (predictions.classes[labels[i]] for labels in (predictions.labels, predictions.predicted))
         picture = _thumbnail(records[i]) if records else None
         return Exhibit(picture, predictions.names[i], f"{true}, called {predicted} ({confidence[i]:.0%})")
 

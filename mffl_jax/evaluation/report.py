@@ -28,9 +28,7 @@ def write_report(folder: Path, predictions: Predictions, dataset: Dataset, run: 
         "crossing_copies": len(dataset.crossing_copies),
         "dataset": {"folder": str(dataset.folder), "digest": dataset.digest},
     }
-    rows = zip(
-        predictions.names, predictions.labels, predictions.predicted, predictions.probabilities, strict=True
-    )
+    rows = zip(predictions.names, predictions.labels, predictions.predicted, predictions.probabilities, strict=True)
     with staged(folder) as partial:
         write_json(partial / "metrics.json", metrics)
         write_csv(
@@ -81,9 +79,7 @@ def read_predictions(folder: Path) -> Predictions:
         )
         probabilities = probabilities.reshape(metrics["count"], len(classes))
     except (KeyError, IndexError, ValueError) as error:
-        raise UserError(
-            f"{folder / 'predictions.csv'} has been changed. `mffl eval` writes it again."
-        ) from error
+        raise UserError(f"{folder / 'predictions.csv'} has been changed. `mffl eval` writes it again.") from error
     return Predictions(metrics["split"], classes, [row[0] for row in rows], labels, probabilities)
 
 

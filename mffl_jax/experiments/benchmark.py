@@ -61,7 +61,10 @@ def workload(config: ConfigDict, job: str) -> Workload:
     else:
         mesh = devices.data_mesh()
         step = make_train_step(model.spec, config, 1000, mesh)
-        state, inputs = devices.replicate(initial_state(model.variables, config.train), mesh), devices.shard(batch, mesh)
+        state, inputs = (
+            devices.replicate(initial_state(model.variables, config.train), mesh),
+            devices.shard(batch, mesh),
+        )
     start = time.perf_counter()
     compiled = step.lower(state, inputs).compile()
     seconds, memory = time.perf_counter() - start, compiled.memory_analysis()
@@ -96,7 +99,10 @@ def measure_step(config: ConfigDict, job: str) -> dict[str, Any]:
     with devices.explaining_memory("Lower --batch."):
         work = workload(config, job)
         seconds = seconds_per_call(work.run)
-    spec, dtype = model_spec(config, STANDARD_CLASSES), devices.runtime_settings(config.train.precision)["dtype"]
+    spec, dtype = (
+        model_spec(config, STANDARD_CLASSES),
+        devices.runtime_settings(config.train.precision)["dtype"],
+    )
     rate, operations, peak = config.train.batch_size / seconds, multiply_adds(spec), matrix_rate(dtype)
     # The backward pass takes two products for each one of the forward pass.
     achieved = 2 * operations * (3 if job == "train" else 1) * rate

@@ -17,7 +17,13 @@ _TABLE_9 = {
 # The column headed "FLOPs", which holds parameters (M).
 _TABLE_4 = {
     **{"VGG16": 14.82, "DenseNet121": 7.16, "ResNet50": 23.58, "Xception": 21.12, "InceptionV3": 21.94},
-    **{"EfficientNetB0": 15.73, "MVMNet": 7.24, "DarkC-DCN": 53.06, "Transformer": 99.03, "TransFire": 103.38},
+    **{
+        "EfficientNetB0": 15.73,
+        "MVMNet": 7.24,
+        "DarkC-DCN": 53.06,
+        "Transformer": 99.03,
+        "TransFire": 103.38,
+    },
     "BCFS-Net": 7.24,
 }
 _OURS = {
@@ -43,7 +49,9 @@ def mfflnet_table9(overrides: Sequence[str]) -> list[list[object]]:
 
 
 def bcfsnet_table4(overrides: Sequence[str]) -> list[list[object]]:
-    rows: list[list[object]] = [["BCFS-Net, Table 4", "parameters (M)", "paper", "multiply-adds (G)", "test image (ms)"]]
+    rows: list[list[object]] = [
+        ["BCFS-Net, Table 4", "parameters (M)", "paper", "multiply-adds (G)", "test image (ms)"]
+    ]
     for name, published in _TABLE_4.items():
         if name in _OURS:
             parameters, operations, _, inference = _measure(name, overrides)
@@ -58,4 +66,9 @@ def _measure(name: str, overrides: Sequence[str]) -> tuple[float, float, float, 
     config = load_config(base, [*(f"--config.{setting}" for setting in settings), *overrides])
     inference = measure_step(config, "infer")
     training = measure_step(config, "train")["examples_per_s"] if base == "fsvr" else 0.0
-    return inference["parameters"] / 1e6, inference["multiply_adds"] / 1e9, training, inference["examples_per_s"]
+    return (
+        inference["parameters"] / 1e6,
+        inference["multiply_adds"] / 1e9,
+        training,
+        inference["examples_per_s"],
+    )

@@ -1,5 +1,6 @@
 """The one forward path: uint8 clips to probabilities, on all of this host's devices."""
 
+import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
@@ -74,23 +75,23 @@ class Classifier:
     def _batches(self, clips: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
         """Each batch's probabilities. The next batch is prepared while the device works on this one."""
         running: Any = None
-        while True:
-            batch = [clip for _, clip in zip(range(self.batch_size), clips, strict=False)]
+        for batch in itertools.chain(_chunks(clips, self.batch_size), [[]]):
             with devices.explaining_memory("Lower eval.batch_size (for predict, --batch)."):
                 # Padding wastes a little work, and a new shape a whole compilation.
                 size = self.batch_size if running or devices.on_accelerator() else len(batch)
                 padding = batch[-1:] * (size + -size % self._mesh.size - len(batch))
                 started = (
-                    (self.forward(self.variables, self.place(np.stack(batch + padding))), len(batch))
-                    if batch
-                    else None
+                    (self.forward(self.variables, self.place(np.stack(batch + padding))), len(batch)) if batch else None
                 )
                 finished = np.asarray(running[0])[: running[1]] if running else np.zeros(0)
             if not np.isfinite(finished).all():
                 # Their largest would be the first, which is "normal".
-                raise UserError(
-                    "The model's outputs are not finite. Its weights are damaged, or overflow float16."
-                )
+                raise UserError("The model's outputs are not finite. Its weights are damaged, or overflow float16.")
             yield finished
-            if not (running := started):
-                return
+            running = started
+
+
+def _chunks(clips: Iterator[np.ndarray], size: int) -> Iterator[list[np.ndarray]]:
+    for _, alike in itertools.groupby(clips, np.shape):
+        while chunk := list(itertools.islice(alike, size)):
+            yield chunk

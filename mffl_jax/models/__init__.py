@@ -50,9 +50,7 @@ def options_of(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Every option of an architecture, from `settings` or by default, so that a stored model needs no default."""
     fields = dataclasses.fields(architecture(name))
     apart = ("num_classes", "runtime", "parent", "name")
-    return {
-        field.name: settings.get(field.name, field.default) for field in fields if field.name not in apart
-    }
+    return {field.name: settings.get(field.name, field.default) for field in fields if field.name not in apart}
 
 
 def count_parameters(variables: Mapping[str, Any]) -> int:

@@ -93,25 +93,43 @@ def _mix(qkv: jax.Array, length: int, interpret: Any) -> Any:
 
 
 @partial(jax.jit, static_argnums=(4, 5))
-def _mix_gradient(qkv: jax.Array, mixed: jax.Array, gradient: jax.Array, log_sums: jax.Array, length: int, interpret: Any) -> Any:
+def _mix_gradient(
+    qkv: jax.Array, mixed: jax.Array, gradient: jax.Array, log_sums: jax.Array, length: int, interpret: Any
+) -> Any:
     """The gradient of qkv, and partial sums [N, groups, C] of the queries' part of it."""
     frames, heads = log_sums.shape[:2]
     chunks = [pl.ds(start, _CHUNK) for start in range(0, _SPAN, _CHUNK)]
 
-    def kernel(qkv_ref: Any, mixed_ref: Any, gradient_ref: Any, log_sums_ref: Any, out_ref: Any, sums_ref: Any, *scratch: Any) -> None:
+    def kernel(
+        qkv_ref: Any,
+        mixed_ref: Any,
+        gradient_ref: Any,
+        log_sums_ref: Any,
+        out_ref: Any,
+        sums_ref: Any,
+        *scratch: Any,
+    ) -> None:
         q, k, v, o, do, log_sum, mean_dp, arrived, queries_done = scratch
         frame, head, group = (jax.lax.axis_index(name) for name in ("frame", "head", "group"))
 
         @pl.when(group == 0)
         def _() -> None:
-            sources = ((qkv_ref, 0), (qkv_ref, heads), (qkv_ref, 2 * heads), (mixed_ref, 0), (gradient_ref, 0))
+            sources = (
+                (qkv_ref, 0),
+                (qkv_ref, heads),
+                (qkv_ref, 2 * heads),
+                (mixed_ref, 0),
+                (gradient_ref, 0),
+            )
             for (source, first), buffer in zip(sources, (q, k, v, o, do), strict=True):
                 plgpu.copy_gmem_to_smem(_head(source, first, _whole()), buffer, arrived)
             plgpu.copy_gmem_to_smem(log_sums_ref.at[frame, head], log_sum, arrived)
 
         def query_tile(turn: jax.Array, bias_sum: jax.Array) -> jax.Array:
             rows = pl.ds((turn * _GROUPS + group) * TILE, TILE)
-            mean = plgpu.layout_cast(o[rows].astype(jnp.float32) * do[rows].astype(jnp.float32), plgpu.Layout.WGMMA).sum(1)
+            mean = plgpu.layout_cast(
+                o[rows].astype(jnp.float32) * do[rows].astype(jnp.float32), plgpu.Layout.WGMMA
+            ).sum(1)
             mean_dp[rows] = mean
             shift = plgpu.load(log_sum.at[rows], layout=plgpu.Layout.WGMMA.reduce(1))
 

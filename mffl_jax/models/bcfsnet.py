@@ -13,9 +13,7 @@ from mffl_jax.models.runtime import Runtime
 XAVIER = nn.initializers.xavier_uniform()
 
 
-def convolution(
-    features: int, size: int, runtime: Runtime, name: str, dilation: int = 1, **options: Any
-) -> nn.Conv:
+def convolution(features: int, size: int, runtime: Runtime, name: str, dilation: int = 1, **options: Any) -> nn.Conv:
     # Explicit padding: at stride 2, "SAME" pads one side more than the other.
     return nn.Conv(
         features,
@@ -47,9 +45,7 @@ class ConvNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        x = convolution(self.features, self.size, self.runtime, "conv", strides=self.stride, use_bias=False)(
-            x
-        )
+        x = convolution(self.features, self.size, self.runtime, "conv", strides=self.stride, use_bias=False)(x)
         x = BatchNorm(self.features, self.runtime.axis_name, name="norm")(self.runtime.pin(x), train)
         return self.runtime.pin(nn.relu(x) if self.relu else x)
 
@@ -105,9 +101,7 @@ class WSM(nn.Module):
             return jnp.concatenate(list(branches.values()), axis=-1)
 
         axis_name = self.runtime.axis_name
-        rows = {
-            k: Gate(2, axis_name, name=f"rows_{k}")(f, train) for k, f in branches.items()
-        }  # [B, H, 1, C]
+        rows = {k: Gate(2, axis_name, name=f"rows_{k}")(f, train) for k, f in branches.items()}  # [B, H, 1, C]
         columns = {k: Gate(1, axis_name, name=f"columns_{k}")(f, train) for k, f in branches.items()}
         weighted = {k: f * (rows[k] + columns[k]) for k, f in branches.items()}
         selected, shares = [], []
@@ -143,17 +137,13 @@ class ImageNetwork(nn.Module):
         if frames != 1:
             raise UserError(f"{type(self).__name__} takes one frame, not {frames}. Set data.num_frames=1.")
         if min(height, width) < smallest:
-            raise UserError(
-                f"{type(self).__name__} needs at least {smallest} pixels a side, not {width}x{height}."
-            )
+            raise UserError(f"{type(self).__name__} needs at least {smallest} pixels a side, not {width}x{height}.")
         return (clips[:, 0] / 255).astype(self.runtime.dtype)
 
 
 class BCFSNet(ImageNetwork):
     @nn.compact
-    def __call__(
-        self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None
-    ) -> jax.Array:
+    def __call__(self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None) -> jax.Array:
         runtime, x = self.runtime, self.scale(clips, smallest=8)
         if self.dfm:
             x = DFM(runtime=runtime, name="dfm")(x, train)

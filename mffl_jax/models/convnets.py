@@ -25,9 +25,7 @@ class ResidualBlock(nn.Module):
 
 class ResNet18(ImageNetwork):
     @nn.compact
-    def __call__(
-        self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None
-    ) -> jax.Array:
+    def __call__(self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None) -> jax.Array:
         x = self.scale(clips, smallest=32)
         if self.dfm:
             x = DFM(32, runtime=self.runtime, name="dfm")(x, train)
@@ -36,17 +34,13 @@ class ResNet18(ImageNetwork):
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
         for block, features in enumerate((64, 64, 128, 128, 256, 256, 512, 512)):
             stride = 1 if features == x.shape[-1] else 2
-            x = self.runtime.stage(ResidualBlock, 2)(features, stride, self.runtime, name=f"block_{block}")(
-                x, train
-            )
+            x = self.runtime.stage(ResidualBlock, 2)(features, stride, self.runtime, name=f"block_{block}")(x, train)
         return _classify(self, x, train)
 
 
 class VGG16(ImageNetwork):
     @nn.compact
-    def __call__(
-        self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None
-    ) -> jax.Array:
+    def __call__(self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None) -> jax.Array:
         x = self.scale(clips, smallest=32)
         for stage, (features, layers) in enumerate(((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))):
             for layer in range(layers):

@@ -6,9 +6,7 @@ import jax
 import jax.numpy as jnp
 
 
-def temporal_convolution(
-    x: jax.Array, kernels: Sequence[jax.Array], biases: Sequence[jax.Array]
-) -> jax.Array:
+def temporal_convolution(x: jax.Array, kernels: Sequence[jax.Array], biases: Sequence[jax.Array]) -> jax.Array:
     """Depthwise convolutions over time, side by side, as shifted multiply-adds.
 
     x is [B, T, P, n * C]; each of the n kernels is [k, C] for an odd k, and acts on its own C channels.
@@ -47,9 +45,7 @@ def convolution_to_one_channel(x: jax.Array, kernel: jax.Array) -> jax.Array:
     responses = jnp.einsum("kc,nc->kn", matrix, x.reshape(-1, width))[: k**3].reshape(k, k, k, *x.shape[:-1])
     for axis in (-3, -2, -1):
         planes = jnp.unstack(responses)
-        responses = jnp.asarray(
-            sum(_shifted(planes[i], axis, i - k // 2).astype(jnp.float32) for i in range(k))
-        )
+        responses = jnp.asarray(sum(_shifted(planes[i], axis, i - k // 2).astype(jnp.float32) for i in range(k)))
     return responses[..., None]
 
 

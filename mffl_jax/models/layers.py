@@ -175,9 +175,7 @@ def dropout(x: jax.Array, rate: float, keys: jax.Array | None, site: int = 0) ->
     """Dropout with a key for each example, so that the split over devices does not change the masks."""
     if keys is None or rate == 0:
         return x
-    keep = jax.vmap(lambda key: jax.random.bernoulli(jax.random.fold_in(key, site), 1 - rate, x.shape[1:]))(
-        keys
-    )
+    keep = jax.vmap(lambda key: jax.random.bernoulli(jax.random.fold_in(key, site), 1 - rate, x.shape[1:]))(keys)
     return jnp.where(keep, x / (1 - rate), 0)
 
 

@@ -35,9 +35,7 @@ class MFConv3D(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        branches = [
-            FConv3D(x.shape[-1], k, self.runtime.axis_name, name=f"branch_{k}") for k in self.kernel_sizes
-        ]
+        branches = [FConv3D(x.shape[-1], k, self.runtime.axis_name, name=f"branch_{k}") for k in self.kernel_sizes]
         if self.runtime.plain_convolutions:
             stacked = jnp.stack([branch(x, train) for branch in branches])
         else:

@@ -18,9 +18,7 @@ class MFFLNet(VideoTransformer):
     prompts_per_class: tuple[int, ...] = ()  # if given, a PromptHead replaces the paper's linear head
 
     @nn.compact
-    def __call__(
-        self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None
-    ) -> jax.Array:
+    def __call__(self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None) -> jax.Array:
         if not set(self.mffl_blocks) <= set(range(self.depth)):
             raise UserError(f"mffl_blocks is {self.mffl_blocks}, but the blocks are 0 to {self.depth - 1}.")
         x, grid = self.embed(clips, train)
@@ -35,7 +33,5 @@ class MFFLNet(VideoTransformer):
             x = self.transform(x, block)
         class_tokens = x[:, :, 0].astype(jnp.float32)  # [B, T, C]
         if self.prompts_per_class:
-            return PromptHead(self.prompts_per_class, name="head")(
-                LayerNorm(self.width, name="norm")(class_tokens)
-            )
+            return PromptHead(self.prompts_per_class, name="head")(LayerNorm(self.width, name="norm")(class_tokens))
         return self.classify(class_tokens.mean(axis=1), dropout_keys)

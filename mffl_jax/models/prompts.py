@@ -47,8 +47,8 @@ class PromptHead(nn.Module):
         # A class is present if any of its prompts fits, so they are pooled by a soft maximum, not a mean.
         by_class = jnp.split(similarity, np.cumsum(self.prompts_per_class)[:-1], axis=-1)
         scores = jnp.stack([nn.logsumexp(part, axis=-1) for part in by_class], axis=-1)  # [B, T, K]
-        # The frames' probabilities are averaged, as test views are.
-        return nn.logsumexp(nn.log_softmax(scores), axis=1) - np.log(features.shape[1], dtype=np.float32)
+        # Averaging the frames' odds against the quiet class lets one frame with a fire outweigh those without.
+        return nn.logsumexp(scores - scores[..., :1], axis=1)
 
 
 def _unit(x: jax.Array) -> jax.Array:

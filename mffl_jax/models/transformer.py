@@ -89,9 +89,7 @@ class Mlp(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, dropout_keys: jax.Array | None = None) -> jax.Array:
         width, runtime = x.shape[-1], self.runtime
-        up = Dense(width, 4 * width, self.up_init, name="up").weights.after(
-            LayerNorm(width, name="norm").affine
-        )
+        up = Dense(width, 4 * width, self.up_init, name="up").weights.after(LayerNorm(width, name="norm").affine)
         down = Dense(4 * width, width, self.down_init, name="down").weights
         x = runtime.pin(x)
         unit = runtime.pin(standardize(x, runtime.dtype))

@@ -25,9 +25,7 @@ class GlobalBlock(nn.Module):
     @nn.compact
     def __call__(self, summary: jax.Array, x: jax.Array, dropout_keys: jax.Array | None) -> jax.Array:
         batch, frames, _, width = x.shape
-        x = self.grid.add(
-            x, Conv3D(width, width, (3, 3, 3), depthwise=True, bias_init=_ZEROS, name="position")
-        )
+        x = self.grid.add(x, Conv3D(width, width, (3, 3, 3), depthwise=True, bias_init=_ZEROS, name="position"))
         tokens = x[:, :, : self.grid.tokens].reshape(batch, frames * self.grid.tokens, width)
         query, key, value = split_projection(packed_projection(width).weights)
         token_norm = LayerNorm(width, name="token_norm").affine
@@ -39,9 +37,7 @@ class GlobalBlock(nn.Module):
             self.heads,
         )
         summary += Dense(width, width, _ZEROS, name="out")(pooled)
-        mlp = Mlp(
-            Runtime(self.runtime.dtype), nn.initializers.xavier_uniform(), _ZEROS, _GLOBAL_DROPOUT, name="mlp"
-        )
+        mlp = Mlp(Runtime(self.runtime.dtype), nn.initializers.xavier_uniform(), _ZEROS, _GLOBAL_DROPOUT, name="mlp")
         return mlp(summary, dropout_keys)
 
 
@@ -49,9 +45,7 @@ class UniFormerV2(VideoTransformer):
     local_mhra: int = 1  # the Kinetics checkpoints have 0; the paper's Table 9 counts 1
 
     @nn.compact
-    def __call__(
-        self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None
-    ) -> jax.Array:
+    def __call__(self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None) -> jax.Array:
         def local(x: jax.Array, block: int, position: int) -> jax.Array:
             if position > self.local_mhra:
                 return x
@@ -67,14 +61,10 @@ class UniFormerV2(VideoTransformer):
             x = self.transform(local(x, block, 2), block)
             if block >= first_global:
                 keys = (
-                    None
-                    if dropout_keys is None
-                    else jax.vmap(jax.random.fold_in, (0, None))(dropout_keys, block + 1)
+                    None if dropout_keys is None else jax.vmap(jax.random.fold_in, (0, None))(dropout_keys, block + 1)
                 )
                 name = f"global_{block - first_global}"
-                summary = self.runtime.stage(GlobalBlock)(self.heads, grid, self.runtime, name=name)(
-                    summary, x, keys
-                )
+                summary = self.runtime.stage(GlobalBlock)(self.heads, grid, self.runtime, name=name)(summary, x, keys)
         balance = nn.sigmoid(self.param("balance", _ZEROS, (self.width,)))
         class_token = x[:, :, 0].mean(axis=1, dtype=jnp.float32)
         return self.classify((1 - balance) * summary + balance * class_token, dropout_keys)

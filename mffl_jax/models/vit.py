@@ -38,9 +38,7 @@ class Embedding(nn.Module):
 
         # The patches do not overlap, so their convolution is a matrix product.
         patches = clips.reshape(-1, rows, side, columns, side * 3).swapaxes(2, 3).reshape(-1, pixels)
-        mean, deviation = (
-            255 * jnp.tile(jnp.array(v), side * side) for v in INPUT_SCALINGS[self.input_scaling]
-        )
+        mean, deviation = (255 * jnp.tile(jnp.array(v), side * side) for v in INPUT_SCALINGS[self.input_scaling])
         x = ((patches - mean) / deviation).astype(dtype) @ kernel.reshape(pixels, -1).astype(dtype)
         x = jnp.pad(x.reshape(batch, frames, rows * columns, self.width), ((0, 0), (0, 0), (1, 0), (0, 0)))
         x = self.runtime.pin(x) + jnp.asarray(positions).at[0].add(class_token)

@@ -42,9 +42,7 @@ def load_newest(folder: Path) -> tuple[ModelSpec, dict[str, Any]] | None:
             (folder / str(number)).rename(aside)
         return ModelSpec.from_json(notes["model"]), state
     if steps:
-        raise UserError(
-            f"Every checkpoint in {folder} is damaged. Remove that folder to train from the start."
-        )
+        raise UserError(f"Every checkpoint in {folder} is damaged. Remove that folder to train from the start.")
     return None
 
 

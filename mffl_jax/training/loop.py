@@ -19,7 +19,7 @@ from ml_collections import ConfigDict
 from mffl_jax import devices, models
 from mffl_jax.data.dataset import Dataset, open_dataset
 from mffl_jax.data.parallel import one_ahead
-from mffl_jax.data.pipeline import Share, worker_count, training_batches
+from mffl_jax.data.pipeline import Share, training_batches, worker_count
 from mffl_jax.errors import UserError
 from mffl_jax.evaluation.evaluate import classifier_for, predict_split
 from mffl_jax.evaluation.report import read_metrics, write_report
@@ -34,9 +34,7 @@ from mffl_jax.weights.folder import Model, ModelSpec, describe_model, load_model
 
 _log = logging.getLogger(__name__)
 _STEPS_BETWEEN_HOST_VOTES = 10
-_MEMORY_ADVICE = (
-    "Raise train.accumulation, set train.remat=True, or lower train.batch_size or data.num_frames."
-)
+_MEMORY_ADVICE = "Raise train.accumulation, set train.remat=True, or lower train.batch_size or data.num_frames."
 
 
 def train(config: ConfigDict, workdir: Path) -> tuple[Path, dict[str, Any]]:
@@ -77,9 +75,7 @@ def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
     per_epoch = math.ceil(dataset.sizes["train"] / config.train.batch_size)
     start, total, mesh = int(state.step), config.train.epochs * per_epoch, devices.data_mesh()
     train_step, state = make_train_step(spec, config, per_epoch, mesh), devices.replicate(state, mesh)
-    selection = _Selection(
-        Model(spec, devices.local_copy(state.variables)), config, dataset, run, resumed=start > 0
-    )
+    selection = _Selection(Model(spec, devices.local_copy(state.variables)), config, dataset, run, resumed=start > 0)
     _log.info(
         "%s with %s parameters on %d x %s: steps %d to %d",
         *(spec.architecture, f"{models.count_parameters(state.variables):,}", mesh.size),
@@ -87,9 +83,7 @@ def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
     )
     with ExitStack() as stack:
         history = stack.enter_context(closing(History(run.path, start, total, config.train.batch_size)))
-        saver = stack.enter_context(
-            closing(checkpoints.Saver(run.checkpoints, spec, config.train.checkpoints_kept))
-        )
+        saver = stack.enter_context(closing(checkpoints.Saver(run.checkpoints, spec, config.train.checkpoints_kept)))
         batches = stack.enter_context(closing(_batches(config, dataset, range(start, total), mesh)))
         # Metrics are read a few steps late, so that the device never waits for the host.
         pending: deque[tuple[int, Metrics]] = deque()
@@ -110,9 +104,7 @@ def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
             settle(lag=2)
             if step % per_epoch == 0:
                 settle(lag=0)
-                history.add_epoch(
-                    step, step // per_epoch, selection.consider(state, step, last=step == total)
-                )
+                history.add_epoch(step, step // per_epoch, selection.consider(state, step, last=step == total))
             due = time.monotonic() - saved_at >= 60 * config.train.checkpoint_minutes
             stop, due = _agree(step, max(signals, default=0), due)
             if stop or due or step == total:
@@ -150,9 +142,7 @@ def _batches(config: ConfigDict, dataset: Dataset, steps: range, mesh: jax.shard
 class _Selection:
     """Keeps the model with the best validation accuracy, or without a validation split the last."""
 
-    def __init__(
-        self, model: Model, config: ConfigDict, dataset: Dataset, run: RunFolder, resumed: bool
-    ) -> None:
+    def __init__(self, model: Model, config: ConfigDict, dataset: Dataset, run: RunFolder, resumed: bool) -> None:
         self._dataset, self._run = dataset, run
         self.classifier = classifier_for(model, config)
         self._best: list[float] = []
@@ -171,9 +161,7 @@ class _Selection:
         if score > self._best or (last and not validation):
             self._best = score
             if devices.is_primary():
-                save_model(
-                    self._run.model, Model(self.classifier.spec, variables), {"step": step, "score": score}
-                )
+                save_model(self._run.model, Model(self.classifier.spec, variables), {"step": step, "score": score})
         return validation
 
 

@@ -13,9 +13,7 @@ def rate_schedule(train: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
     """Linear from the floor to the peak, then a cosine back to the floor."""
     total = train.epochs * steps_per_epoch
     # A run shorter than its warm-up would never reach its rate, so it keeps the paper's proportion instead.
-    warmup = (
-        round(train.warmup_epochs * steps_per_epoch) if train.warmup_epochs < train.epochs else total // 6
-    )
+    warmup = round(train.warmup_epochs * steps_per_epoch) if train.warmup_epochs < train.epochs else total // 6
     peak, floor = train.learning_rate, train.rate_floor
 
     def rate(step: Any) -> jax.Array:

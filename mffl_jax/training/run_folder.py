@@ -45,20 +45,12 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Holds the folder for this run alone. It must be a run already, or empty."""
-        if (
-            self.path.exists()
-            and not self._status.exists()
-            and any(not is_clutter(p) for p in self.path.iterdir())
-        ):
+        if self.path.exists() and not self._status.exists() and any(not is_clutter(p) for p in self.path.iterdir()):
             raise UserError(f"{self.path} has other files in it and is not a run. Choose another --workdir.")
         devices.wait_for_hosts()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = (
-                filelock.FileLock(self.path / ".lock").acquire(timeout=0)
-                if devices.is_primary()
-                else nullcontext()
-            )
+            lock = filelock.FileLock(self.path / ".lock").acquire(timeout=0) if devices.is_primary() else nullcontext()
         except filelock.Timeout:
             raise UserError(
                 f"Another process is training in {self.path}. Wait for it, or choose another --workdir."
@@ -70,9 +62,7 @@ class RunFolder:
         if not self.has_progress:
             return
         before, now = result_fields(read_json(self.path / "config.json")), result_fields(config)
-        if changes := [
-            f"\n  {f}: {old!r} -> {now.get(f)!r}" for f, old in before.items() if now.get(f) != old
-        ]:
+        if changes := [f"\n  {f}: {old!r} -> {now.get(f)!r}" for f, old in before.items() if now.get(f) != old]:
             raise UserError(
                 f"{self.path} holds a run with other settings:{''.join(changes)}\n"
                 "Restore them to resume it, or start a new run with --workdir."
@@ -88,9 +78,7 @@ class RunFolder:
         if devices.is_primary():
             stored = config.to_dict()
             # So that `mffl eval` finds the data from any folder.
-            stored["data"]["source"] = config.data.source and str(
-                Path(config.data.source).expanduser().absolute()
-            )
+            stored["data"]["source"] = config.data.source and str(Path(config.data.source).expanduser().absolute())
             write_json(self._status, status)
             write_json(self.path / "config.json", stored)
         devices.wait_for_hosts()

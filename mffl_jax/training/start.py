@@ -30,9 +30,7 @@ def model_spec(config: ConfigDict, classes: tuple[str, ...]) -> ModelSpec:
     is_video = issubclass(models.architecture(name), models.VideoTransformer)
     if is_video != ("patch_size" in config.model):
         start = "fsvr or finetune" if is_video else "outdoor_fire"
-        raise UserError(
-            f"This config has no settings for the model {name}. Start from a config such as {start}."
-        )
+        raise UserError(f"This config has no settings for the model {name}. Start from a config such as {start}.")
     return ModelSpec(name, models.options_of(name, config.model), classes, Preprocessing.of(config.data))
 
 
@@ -71,13 +69,9 @@ def _transferable(
     source: Variables, shapes: Variables, keeps_head: bool, name: str
 ) -> dict[tuple[str, ...], jax.Array]:
     offered, wanted = flatten_dict(source), flatten_dict(shapes)
-    kept = {
-        path: value for path, value in offered.items() if path in wanted and (keeps_head or path[1] != "head")
-    }
+    kept = {path: value for path, value in offered.items() if path in wanted and (keeps_head or path[1] != "head")}
     problems = [
-        f"{'/'.join(p[1:])} is {v.shape}, not {wanted[p].shape}"
-        for p, v in kept.items()
-        if v.shape != wanted[p].shape
+        f"{'/'.join(p[1:])} is {v.shape}, not {wanted[p].shape}" for p, v in kept.items() if v.shape != wanted[p].shape
     ]
     problems += [f"{'/'.join(p[1:])} is missing" for p in wanted if p not in offered and is_trunk(p[1])]
     problems += [f"{'/'.join(p[1:])} has no place" for p in offered if p not in wanted and is_trunk(p[1])]

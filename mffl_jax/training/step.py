@@ -63,9 +63,7 @@ def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, m
     train = config.train
     check_batch_size(train, mesh.size)
     plain = config.model.plain_convolutions
-    runtime = Runtime(
-        **devices.runtime_settings(train.precision), remat=train.remat, plain_convolutions=plain
-    )
+    runtime = Runtime(**devices.runtime_settings(train.precision), remat=train.remat, plain_convolutions=plain)
     network, scaled = spec.network(runtime), runtime.dtype == jnp.float16
     direction, schedule = adamw_direction(train.weight_decay), rate_schedule(train, steps_per_epoch)
 
@@ -73,9 +71,7 @@ def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, m
         scale = state.loss_scale if scaled else 1.0
         trainable = _trainable(state.params, train)
 
-        def loss(
-            trainable: Any, batch_stats: Any, part: dict[str, jax.Array]
-        ) -> tuple[jax.Array, tuple[Any, Metrics]]:
+        def loss(trainable: Any, batch_stats: Any, part: dict[str, jax.Array]) -> tuple[jax.Array, tuple[Any, Metrics]]:
             variables = {"params": state.params | trainable, "batch_stats": batch_stats}
             logits, changed = network.apply(
                 variables, part["clips"], True, part["keys"], mutable=["batch_stats", "metrics"]
@@ -87,16 +83,12 @@ def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, m
 
         batch = batch | {"keys": _dropout_keys(config.seed, state.step, len(batch["labels"]))}
         gradient = jax.grad(loss, has_aux=True)
-        grads, batch_stats, metrics = _accumulate(
-            gradient, trainable, state.batch_stats, batch, train.accumulation
-        )
+        grads, batch_stats, metrics = _accumulate(gradient, trainable, state.batch_stats, batch, train.accumulation)
         grads, metrics = jax.lax.pmean((grads, metrics), devices.AXIS)
 
         norm, rate = optax.tree.norm(grads) / scale, schedule(state.step)
         shrink = jnp.minimum(1, train.clip_norm / (norm + 1e-6)) if train.clip_norm else 1.0
-        updates, optimizer = direction.update(
-            optax.tree.scale(shrink / scale, grads), state.optimizer, trainable
-        )
+        updates, optimizer = direction.update(optax.tree.scale(shrink / scale, grads), state.optimizer, trainable)
         params = state.params | optax.tree.add_scale(trainable, -rate, updates)
         new = state.replace(params=params, batch_stats=batch_stats, optimizer=optimizer)
         metrics |= {"gradient_norm": norm, "learning_rate": rate}

@@ -18,7 +18,9 @@ from mffl_jax.weights.torch_names import BLOCKS, from_torch
 
 SPEC_KEY = "mffl_jax.model"  # in the metadata of this project's own exports
 _HEAD, _NORM = "cls_head.fc_cls", "backbone.transformer.norm"
-_CLIP_EXTRAS = r"visual\.proj|token_embedding\.|positional_embedding|transformer\.|ln_final\.|text_projection|logit_scale"
+_CLIP_EXTRAS = (
+    r"visual\.proj|token_embedding\.|positional_embedding|transformer\.|ln_final\.|text_projection|logit_scale"
+)
 # Other spellings of MMAction2's names.
 _RENAMES = [
     (r"^module\.", ""),
@@ -67,9 +69,7 @@ def convert(
             fresh = [f"{_NORM}.weight", f"{_NORM}.bias"]
             tensors.update(zip(fresh, (np.ones(width), np.zeros(width)), strict=True))
     if frames:
-        spec = dataclasses.replace(
-            spec, preprocessing=dataclasses.replace(spec.preprocessing, num_frames=frames)
-        )
+        spec = dataclasses.replace(spec, preprocessing=dataclasses.replace(spec.preprocessing, num_frames=frames))
     variables = from_torch(tensors, spec.shapes(), str(path))
     dropped += [name for name in tensors if name.endswith("num_batches_tracked")]
     loaded = [name for name in tensors if name not in fresh and name not in dropped]
@@ -102,9 +102,7 @@ def _under_mmaction_names(stored: Tensors) -> tuple[str, Tensors, list[str]]:
             for pattern, replacement in renames:
                 name = re.sub(pattern, replacement, name)
             # CLIP's patch convolution has no time axis.
-            tensors[name] = (
-                value[:, :, None] if name == "backbone.conv1.weight" and value.ndim == 4 else value
-            )
+            tensors[name] = value[:, :, None] if name == "backbone.conv1.weight" and value.ndim == 4 else value
     return kind, tensors, dropped
 
 

@@ -31,9 +31,7 @@ def export_stablehlo(model: Model, path: Path) -> None:
     """A `jax.export` artifact from uint8 [any batch, T, size, size, 3] to probabilities, weights included."""
     network, preprocessing = model.spec.network(), model.spec.preprocessing
     (batch,) = jax.export.symbolic_shape("batch")
-    clips = jax.ShapeDtypeStruct(
-        (batch, preprocessing.num_frames, preprocessing.size, preprocessing.size, 3), np.uint8
-    )
+    clips = jax.ShapeDtypeStruct((batch, preprocessing.num_frames, preprocessing.size, preprocessing.size, 3), np.uint8)
     probabilities = jax.jit(lambda clips: jax.nn.softmax(network.apply(model.variables, clips)))
     exported = jax.export.export(probabilities, platforms=("cpu", "cuda", "tpu"))(clips)
     with staged(path) as partial:

@@ -46,8 +46,7 @@ class ModelSpec:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "ModelSpec":
         options = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in stored["options"].items()
+            name: tuple(value) if isinstance(value, list) else value for name, value in stored["options"].items()
         }
         return cls(
             stored["architecture"],

@@ -32,9 +32,7 @@ def load_pretrained(name: str) -> Model:
         return load_model(made_once(cache_folder() / "models" / name, lambda folder: _fetch(name, folder)))
     path = Path(name).expanduser()
     if not path.exists():
-        raise UserError(
-            f"init.weights is {name!r}, which is not k710, k400, clip, none, or a path that exists."
-        )
+        raise UserError(f"init.weights is {name!r}, which is not k710, k400, clip, none, or a path that exists.")
     return convert(path, trunk_only=True).model if path.is_file() else load_model(path)
 
 

@@ -30,27 +30,21 @@ def read_prompts(name: str = "default") -> Prompts:
         raise UserError(f"{path} is not TOML in UTF-8: {error}") from error
     template, classes = content.get("template", "{}"), content.get("classes")
     if not isinstance(template, str) or "{}" not in template:
-        raise UserError(
-            f'{path}: the template must hold {{}} where the prompt goes, as in "a photo of {{}}".'
-        )
+        raise UserError(f'{path}: the template must hold {{}} where the prompt goes, as in "a photo of {{}}".')
     prompts: Prompts = {}
     for label, texts in classes.items() if isinstance(classes, dict) else ():
         if not (isinstance(texts, list) and texts and all(isinstance(text, str) for text in texts)):
             raise UserError(f'{path}: the class {label} needs a list of prompts, like ["fog", "clouds"].')
         prompts.setdefault(class_name(label), []).extend(template.replace("{}", text) for text in texts)
     if "normal" not in prompts or len(prompts) < 2:
-        raise UserError(
-            f"{path} needs a [classes] table with prompts for normal and at least one other class."
-        )
+        raise UserError(f"{path} needs a [classes] table with prompts for normal and at least one other class.")
     return {label: prompts[label] for label in ordered_classes(prompts)}
 
 
 def prompt_model(prompts: Prompts) -> Model:
     """Made on first use, then read from the cache as an ordinary model folder."""
     key = hashlib.sha256(repr((prompts, _PREPROCESSING)).encode()).hexdigest()[:12]
-    return load_model(
-        made_once(cache_folder() / "models" / f"prompts-{key}", lambda folder: _make(prompts, folder))
-    )
+    return load_model(made_once(cache_folder() / "models" / f"prompts-{key}", lambda folder: _make(prompts, folder)))
 
 
 def embed_texts(texts: list[str]) -> np.ndarray:
@@ -66,15 +60,11 @@ def embed_texts(texts: list[str]) -> np.ndarray:
     tokenizer.enable_padding()
     encodings = tokenizer.encode_batch(texts)
     if len(encodings[0].ids) > tower.context:
-        raise UserError(
-            f"The prompt {max(texts, key=len)[:80]!r}... is past CLIP's limit of {tower.context} tokens."
-        )
+        raise UserError(f"The prompt {max(texts, key=len)[:80]!r}... is past CLIP's limit of {tower.context} tokens.")
     tokens = np.array([encoding.ids for encoding in encodings])
     stored, _ = read_tensors(clip_file(CLIP_WEIGHTS))
     tensors = {f"backbone.{name}": value for name, value in stored.items() if name.startswith("transformer.")}
-    tensors |= {
-        f"backbone.transformer.norm.{leaf}": stored[f"ln_final.{leaf}"] for leaf in ("weight", "bias")
-    }
+    tensors |= {f"backbone.transformer.norm.{leaf}": stored[f"ln_final.{leaf}"] for leaf in ("weight", "bias")}
     tensors["words"], tensors["positions"] = stored["token_embedding.weight"], stored["positional_embedding"]
     tensors["projection"] = stored["text_projection"]
     variables = from_torch(tensors, jax.eval_shape(tower.init, jax.random.key(0), tokens), CLIP_WEIGHTS)
@@ -97,9 +87,5 @@ def _make(prompts: Prompts, folder: Path) -> None:
         "input_scaling": "clip",
         "prompts_per_class": tuple(map(len, prompts.values())),
     }
-    spec = dataclasses.replace(
-        trunk.spec, options=options, classes=tuple(prompts), preprocessing=_PREPROCESSING
-    )
-    save_model(
-        folder, Model(spec, {"params": {**trunk.variables["params"], "head": head}}), {"prompts": prompts}
-    )
+    spec = dataclasses.replace(trunk.spec, options=options, classes=tuple(prompts), preprocessing=_PREPROCESSING)
+    save_model(folder, Model(spec, {"params": {**trunk.variables["params"], "head": head}}), {"prompts": prompts})

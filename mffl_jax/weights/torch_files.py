@@ -60,14 +60,10 @@ def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
                 return {name: tensors.get_tensor(name) for name in tensors.keys()}, tensors.metadata() or {}  # noqa: SIM118
     except Exception as error:
         # A damaged pickle can raise nearly anything.
-        raise UserError(
-            f"{path} is damaged, incomplete or not a file of weights: {str(error)[:300]}"
-        ) from error
+        raise UserError(f"{path} is damaged, incomplete or not a file of weights: {str(error)[:300]}") from error
     if start.lstrip().startswith(b"<"):
         raise UserError(f"{path} is a web page, not a checkpoint. The download probably failed.")
-    raise UserError(
-        f"{path} is neither a PyTorch checkpoint nor a safetensors file. It begins with {start[:24]!r}."
-    )
+    raise UserError(f"{path} is neither a PyTorch checkpoint nor a safetensors file. It begins with {start[:24]!r}.")
 
 
 def _read_zip(path: Path) -> dict[str, np.ndarray]:
@@ -79,9 +75,7 @@ def _read_zip(path: Path) -> dict[str, np.ndarray]:
             raise ValueError("it is a ZIP archive with no data.pkl; unpack it first")
         top = pickles[0].removesuffix("data.pkl")
         unpickler = _Unpickler(io.BytesIO(archive.read(pickles[0])))
-        return _state_dict(
-            unpickler.load(), unpickler, lru_cache(1)(lambda key: archive.read(f"{top}data/{key}"))
-        )
+        return _state_dict(unpickler.load(), unpickler, lru_cache(1)(lambda key: archive.read(f"{top}data/{key}")))
 
 
 def _read_legacy(path: Path) -> dict[str, np.ndarray]:
@@ -104,17 +98,9 @@ def _state_dict(content: Any, unpickler: "_Unpickler", read: Callable[[str], byt
     for wrapper in ("state_dict", "model_state", "model"):
         if isinstance(content, dict) and isinstance(content.get(wrapper), dict):
             content = content[wrapper]
-    tensors = (
-        {name: t for name, t in content.items() if isinstance(t, _Tensor)}
-        if isinstance(content, dict)
-        else {}
-    )
+    tensors = {name: t for name, t in content.items() if isinstance(t, _Tensor)} if isinstance(content, dict) else {}
     if not tensors:
-        calls = (
-            f" It asks to call {', '.join(unpickler.refused[:3])}; nothing was run."
-            if unpickler.refused
-            else ""
-        )
+        calls = f" It asks to call {', '.join(unpickler.refused[:3])}; nothing was run." if unpickler.refused else ""
         raise ValueError(f"it holds no named tensors.{calls}")
     return {str(name): _values(name, tensor, read(tensor.storage.key)) for name, tensor in tensors.items()}
 
@@ -169,9 +155,7 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         # A pickle can set attributes on what it is handed, so each is handed fresh objects.
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
-            return lambda storage, offset, shape, strides, *_: _Tensor(
-                storage, offset, tuple(shape), tuple(strides)
-            )
+            return lambda storage, offset, shape, strides, *_: _Tensor(storage, offset, tuple(shape), tuple(strides))
         if (module, name) == ("torch._utils", "_rebuild_parameter"):
             return lambda tensor, *_: tensor
         if (module, name) == ("collections", "OrderedDict"):

@@ -41,10 +41,7 @@ _RULES = [
     # MFFL
     (r"^mffl_(\d+)", rf"{BLOCKS}.\1.mffl"),
     *((rf"\.mfconv3d\.branch_{k}", f".ms_conv.{i}") for i, k in enumerate((3, 5, 7))),
-    *(
-        (rf"(ms_conv\.\d|pos_embed)\.{name}", rf"\1.{i}")
-        for i, name in enumerate(("norm", "down", "time", "up"))
-    ),
+    *((rf"(ms_conv\.\d|pos_embed)\.{name}", rf"\1.{i}") for i, name in enumerate(("norm", "down", "time", "up"))),
     (r"\.fstfl\.position", ".spatial_att.0"),
     (r"\.fstfl\.squeeze", ".channel_att.1"),
     (r"\.fstfl\.excite", ".channel_att.3"),
@@ -70,11 +67,7 @@ def _torch_axes(path: tuple[str, ...], rank: int) -> tuple[int, ...]:
 
 
 def _torch_shape(path: tuple[str, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (
-        (1, 1, *shape)
-        if path[1:] == ("query",)
-        else tuple(shape[axis] for axis in _torch_axes(path, len(shape)))
-    )
+    return (1, 1, *shape) if path[1:] == ("query",) else tuple(shape[axis] for axis in _torch_axes(path, len(shape)))
 
 
 def to_torch(variables: Variables) -> dict[str, np.ndarray]:
@@ -92,9 +85,7 @@ def from_torch(tensors: Mapping[str, np.ndarray], shapes: Any, source: str) -> V
     expected = {torch_name(path): (path, leaf.shape) for path, leaf in flatten_dict(shapes).items()}
     problems = [f"missing: {name}" for name in expected if name not in tensors]
     problems += [
-        f"unknown: {name}"
-        for name in tensors
-        if name not in expected and not name.endswith("num_batches_tracked")
+        f"unknown: {name}" for name in tensors if name not in expected and not name.endswith("num_batches_tracked")
     ]
     variables = {}
     for name, (path, shape) in expected.items():

@@ -1,0 +1,131 @@
+"""Turns windows into alarm events, by a persistence rule with hysteresis."""
+
+import itertools
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mffl_jax.errors import UserError
+from mffl_jax.inference.predict import Result
+from mffl_jax.media import encode_jpeg
+
+_log = logging.getLogger(__name__)
+# An alarm holds until the odds fall to this share of the threshold's.
+_RELEASE_ODDS = 1 / 3
+
+
+class Trigger:
+    """The rule alone: scores in, and whether an alarm is on."""
+
+    def __init__(self, threshold: float, persistence: int) -> None:
+        self.threshold, self._persistence = threshold, persistence
+        self._release = _RELEASE_ODDS * threshold / (1 - threshold + _RELEASE_ODDS * threshold)
+        self.loud = self._quiet = 0  # windows at the threshold, and the latest run of them under the release level
+
+    @property
+    def on(self) -> bool:
+        return self.loud >= self._persistence
+
+    def update(self, score: float) -> bool:
+        """Returns whether this window belongs to an alarm, or to one in the making."""
+        self._quiet = self._quiet + 1 if score < self._release else 0
+        if self._quiet >= (self._persistence if self.on else 1):
+            self.reset()
+        self.loud += score >= self.threshold
+        return bool(self.loud) and not self._quiet
+
+    def reset(self) -> None:
+        self.loud = self._quiet = 0
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str  # "alarm" when one begins or turns to fire; "end" when it is over
+    source: str
+    start: float | None
+    end: float | None
+    label: str
+    peak: float  # the highest probability that it is not normal
+    snapshot: Path | None
+    quiet: bool = False  # it ended because the scene did, not because the input did
+
+    def to_json(self) -> dict[str, Any]:
+        ending = {"ended_by": "quiet" if self.quiet else "no input"} if self.kind == "end" else {}
+        fields = {"source": self.source, "start": self.start, "end": self.end, "class": self.label}
+        return {
+            "event": self.kind,
+            **fields,
+            "peak": round(self.peak, 6),
+            "snapshot": self.snapshot and str(self.snapshot),
+            **ending,
+        }
+
+
+class Tracker:
+    """Follows one source."""
+
+    def __init__(self, threshold: float, persistence: int, snapshots: Path | None = None) -> None:
+        self._trigger, self._snapshots = Trigger(threshold, persistence), snapshots
+        self._forget()
+
+    def update(self, result: Result) -> list[Event]:
+        if not self._trigger.update(result.alarm):
+            return [] if self._trigger.on else self._finish(quiet=True)
+        self._start, self._end = self._start if self._worst else result.start, result.end
+        self._peak = max(self._peak, result.alarm)
+        self._worst = max(self._worst or result, result, key=lambda r: (_alarm_class(r) == "fire", r.alarm))
+        return self._announce() if self._trigger.on else []
+
+    def close(self) -> list[Event]:
+        """The input has ended or paused. An alarm in the making cannot wait for more windows, so it counts."""
+        events = [*self._announce(), *self._finish(quiet=False)]
+        self._trigger.reset()
+        return events
+
+    def _announce(self) -> list[Event]:
+        if not self._worst or self._announced == "fire" or (self._announced and _alarm_class(self._worst) != "fire"):
+            return []
+        self._announced = _alarm_class(self._worst)
+        return [self._event("alarm", self._worst)]
+
+    def _finish(self, quiet: bool) -> list[Event]:
+        events = [self._event("end", self._worst, quiet)] if self._worst and self._announced else []
+        self._forget()
+        return events
+
+    def _forget(self) -> None:
+        self._worst: Result | None = None
+        self._pictured: tuple[Result, Path] | None = None
+        self._start: float | None = None
+        self._end: float | None = None
+        self._peak, self._announced = 0.0, ""
+
+    def _event(self, kind: str, worst: Result, quiet: bool = False) -> Event:
+        if self._snapshots and (not self._pictured or self._pictured[0] is not worst):
+            path = unused_path(self._snapshots, f"{worst.source}-{worst.start or 0:.0f}", ".jpg")
+            try:
+                path.write_bytes(encode_jpeg(worst.frame, quality=90))
+                self._pictured = worst, path
+            except OSError as error:
+                # A full disk must not silence an alarm.
+                _log.error("Could not save %s: %s", path, error.strerror)
+        snapshot = self._pictured[1] if self._pictured else None
+        return Event(kind, worst.source, self._start, self._end, _alarm_class(worst), self._peak, snapshot, quiet)
+
+
+def require_normal_class(classes: Sequence[str]) -> None:
+    if "normal" not in classes:
+        raise UserError(f"Alarms need a class named normal, and this model has {', '.join(classes)}.")
+
+
+def unused_path(folder: Path, name: str, suffix: str) -> Path:
+    stem = re.sub(r"[^\w.-]+", "_", name)[-60:].lstrip("._-")
+    candidates = (folder / f"{stem}{f'-{n}' if n > 1 else ''}{suffix}" for n in itertools.count(1))
+    return next(path for path in candidates if not path.exists())
+
+
+def _alarm_class(result: Result) -> str:
+    return max((name for name in result.probabilities if name != "normal"), key=result.probabilities.__getitem__)

@@ -1,0 +1,54 @@
+"""Covers a whole frame with the square pictures that the networks take."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from mffl_jax.data.preprocessing import Preprocessing, resize
+
+Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the frame's width and height
+WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
+
+_STRETCH = 1.15  # a tile may be squeezed by this much, if that saves another
+_OVERLAP = 1.2  # finer tiles are this much larger than their pitch, so that a fire on a seam is whole in one
+_MOST_IN_A_LINE = 16
+_MASK_GREY = 114
+
+
+def tile_boxes(height: int, width: int, level: int) -> list[Box]:
+    """Level 0 is the squeezed frame, 1 is squares as tall as the frame, and n adds n rows of smaller ones."""
+    if level == 0:
+        return [WHOLE]
+    boxes = []
+    for rows in sorted({1, level}):
+        side = min(height, width) * (1 if rows == 1 else _OVERLAP / rows)
+        pitch = side * _STRETCH if rows == 1 else side / _OVERLAP
+        down, across = (_spans(side / length, pitch / length) for length in (height, width))
+        boxes += [(left, top, right, bottom) for top, bottom in down for left, right in across]
+    return boxes
+
+
+def _spans(side: float, pitch: float) -> list[tuple[float, float]]:
+    count = min(math.ceil(1 / pitch - 0.1), _MOST_IN_A_LINE)
+    side = max(side, 1 / count)
+    return [(float(start), min(float(start) + side, 1.0)) for start in np.linspace(0, 1 - side, count)]
+
+
+def region(frame: np.ndarray, box: Box) -> np.ndarray:
+    """A view of at least one pixel."""
+    height, width = frame.shape[:2]
+    left, top = min(round(box[0] * width), width - 1), min(round(box[1] * height), height - 1)
+    return frame[top : max(round(box[3] * height), top + 1), left : max(round(box[2] * width), left + 1)]
+
+
+def cut_tiles(
+    frame: np.ndarray, boxes: Sequence[Box], ignored: Sequence[Box], preprocessing: Preprocessing
+) -> np.ndarray:
+    """[len(boxes), size, size, 3], each resized as in the model's training."""
+    if ignored:
+        frame = frame.copy()
+        for box in ignored:
+            region(frame, box)[:] = _MASK_GREY
+    size, antialias = preprocessing.size, preprocessing.resize == "squeeze"
+    return np.stack([resize(region(frame, box), size, size, antialias) for box in boxes])

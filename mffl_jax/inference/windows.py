@@ -1,0 +1,56 @@
+"""Cuts frames into windows of time, in constant memory."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from mffl_jax.media import Frame, MediaError
+
+WINDOW_SECONDS = 2.0  # the length of the papers' clips
+_MOST_FRAMES = 256
+
+
+@dataclass(frozen=True)
+class Window:
+    start: float | None  # None for an image
+    end: float | None
+    frames: list[Frame]
+    ends_video: bool = False  # the last of several windows
+
+
+def split_windows(frames: Iterable[Frame]) -> Iterator[Window]:
+    """Windows lie on a grid from the first frame, and where there are no frames there is no window.
+
+    If reading fails, what was read still comes out, as a window that ends there, before the error.
+    """
+    held: list[Frame] = []
+    origin = index = end = 0.0
+    count, stride = 0, 1
+    failure = None
+    try:
+        for frame in frames:
+            if frame.time is None:
+                yield Window(None, None, [frame])
+                return
+            if not held:
+                origin = frame.time
+            if (position := (frame.time - origin + 1e-4) // WINDOW_SECONDS) > index:
+                yield _window(held, origin + index * WINDOW_SECONDS, end)
+                held, index, count, stride = [], position, 0, 1
+            if count % stride == 0:
+                held.append(frame)
+            if len(held) > _MOST_FRAMES:  # high-speed footage
+                held, stride = held[::2], 2 * stride
+            count, end = count + 1, frame.time + frame.duration
+    except MediaError as error:
+        failure = error
+    if held:
+        yield _window(held, origin + index * WINDOW_SECONDS, end, ends_video=index > 0)
+    if failure:
+        raise failure
+
+
+def _window(frames: list[Frame], start: float, end: float, ends_video: bool = False) -> Window:
+    """Its times are those of the grid, less any part that its frames do not cover."""
+    first, limit, slack = frames[0].time or 0.0, start + WINDOW_SECONDS, 2 * frames[0].duration
+    end = limit if end > limit - (0 if ends_video else slack) and len(frames) > 1 else min(end, limit)
+    return Window(round(first if first > start + slack else start, 3), round(end, 3), frames, ends_video)
