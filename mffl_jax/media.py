@@ -4,6 +4,7 @@ import io
 import itertools
 import logging
 import os
+import re
 import time as clock
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -194,12 +195,19 @@ def write_video(path: Path, frames: Iterable[tuple[float, np.ndarray]], quality:
         # 4:2:0 plays everywhere, but needs even sides.
         stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
         stream.codec_context.time_base = Fraction(1, 1000)
-        tick = -1
+        tick, step = -1, 40
+
+        def encode(frame: av.VideoFrame | None) -> None:
+            for packet in stream.encode(frame):
+                packet.duration = step  # it matters for the last frame, which has no next one to end it
+                container.mux(packet)
+
         for time, pixels in itertools.chain([first], frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
-            frame.pts = tick = max(round(time * 1000), tick + 1)
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
+            frame.pts = max(round(time * 1000), tick + 1)
+            tick, step = frame.pts, step if tick < 0 else frame.pts - tick
+            encode(frame)
+        encode(None)
 
 
 def _is_still(file: BinaryIO, name: str) -> bool:
@@ -238,7 +246,8 @@ def _opened(source: Any, name: str, options: dict[str, str], timeout: float | No
         raise MediaError(f"{name} cannot be opened as an image or video ({reason}).") from None
     with container:
         moving = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
-        if not moving or moving[0].codec_context is None:
+        # FFmpeg would draw a text file as a video.
+        if not moving or moving[0].codec_context is None or container.format.name == "tty":
             raise MediaError(f"{name} has no video.")
         _check_size(moving[0].width, moving[0].height, MAX_VIDEO_PIXELS, name)
         yield container, moving[0]
@@ -271,11 +280,14 @@ def _timed_frames(container: Any, stream: Any, name: str) -> Iterator[Frame]:
 def _promised_seconds(container: Any, stream: Any) -> float:
     """The video's length by its header, or 0. The container's own length may be the sound's."""
     start = float((stream.start_time or 0) * stream.time_base)
-    if container.format.name.startswith("matroska"):
-        if tag := stream.metadata.get("DURATION"):
-            return sum(float(part) * 60**i for i, part in enumerate(reversed(tag.split(":")))) - start
+    kind = container.format.name.split(",")[0]
+    if kind == "matroska":
+        if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
+            return 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3]) - start
         return (container.duration or 0) / av.time_base - start if len(container.streams) == 1 else 0.0
-    return float((stream.duration or 0) * stream.time_base) if container.format.name.startswith("mov") else 0.0
+    # An AVI that was written to a pipe claims 2**30 frames.
+    ticks = {"mov": stream.duration or 0, "avi": stream.frames % 2**30}.get(kind, 0)
+    return float(ticks * stream.time_base)
 
 
 class _Converter:

@@ -66,7 +66,11 @@ def save_video(path, frames, rate=10, stamps=None, codec="libx264", pixels="yuv4
         stream = container.add_stream(
             codec, rate, options={"crf": "10", "preset": "ultrafast"} if codec == "libx264" else {}
         )
-        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], pixels
+        first = frames[0]
+        stream.height, stream.width = (
+            (first.height, first.width) if isinstance(first, av.VideoFrame) else first.shape[:2]
+        )
+        stream.pix_fmt = pixels
         for name, value in tags.items():
             setattr(stream.codec_context, name, value)
         if rotation:

@@ -30,12 +30,18 @@ def split_groups(
         # Large groups go first, while there is room; the small ones then even out the counts.
         return -len(indices), hashlib.sha256(f"{seed} {min(names[i] for i in indices)}".encode()).digest()
 
-    chosen = [""] * len(names)
-    for indices in sorted(members.values(), key=order):
-        counts = np.bincount(label_ids[indices], minlength=len(classes))
+    ordered = sorted(members.values(), key=order)
+    counts = np.array([np.bincount(label_ids[indices], minlength=len(classes)) for indices in ordered])
+    groups_left, chosen = (counts > 0).sum(axis=0), [""] * len(names)
+    for indices, count in zip(ordered, counts, strict=True):
         # The split that is least full, halfway through adding the group, in the classes that the group has.
-        best = int(((held + counts / 2) / wanted @ counts).argmin())
-        held[best] += counts
+        fullness = (held + count / 2) / wanted @ count
+        # But a class's last groups go to the splits that would otherwise have none of it.
+        lacking = held == 0
+        last_chance = (count > 0) & (groups_left <= lacking.sum(axis=0))
+        best = np.lexsort((fullness, ~(lacking & last_chance).any(axis=1)))[0]
+        held[best] += count
+        groups_left -= count > 0
         for index in indices:
             chosen[index] = splits[best]
     return chosen

@@ -41,7 +41,8 @@ def read_table(table: Path, columns: Sequence[str]) -> list[Row]:
             )
         if any(cells[len(names) :]):
             raise UserError(
-                f"{place}: {len(cells)} values for {len(names)} columns. Quote values that hold {separator!r}."
+                f"{place}: {len(cells)} values for {len(names)} columns. Name every column in a header line, "
+                f"and quote values that hold {separator!r}."
             )
         if _column_names(cells) != names:  # joined files repeat their header
             rows.append(Row(place, _locate(table, named["path"], place), named))
@@ -72,7 +73,7 @@ def _layout(table: Path, lines: list[str], columns: Sequence[str]) -> tuple[int,
                     raise UserError(f"{table}:{index + 1}: two columns could be the {repeated[0]}. Rename one.")
                 return index + 1, separator, names
             if len(cells) >= len(columns) and is_media(Path(cells[0])):
-                return index, separator, [*columns, *[""] * (len(cells) - len(columns))]
+                return index, separator, list(columns)
         if any(is_media(Path(word)) for word in re.split(r'[,;|\s"]+', line)):
             raise UserError(
                 f"{table}:{index + 1}: expected {', '.join(columns)}, in that order or under a header with those "
