@@ -59,7 +59,7 @@ def main() -> None:
     )
     args = parser.parse_args()
     trials = [(case, side) for case in args.cases for side in ("jax", *args.modes)]
-    context, results = multiprocessing.get_context("spawn"), {}
+    context, results = multiprocessing.get_context("spawn"), dict[tuple[str, str], tuple[float, int]]()
     for start in range(0, len(trials), args.together):
         wave = trials[start : start + args.together]
         with context.Manager() as manager, ProcessPoolExecutor(len(wave), context) as pool:

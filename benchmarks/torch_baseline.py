@@ -36,7 +36,7 @@ def load(model: Model) -> nn.Module:
 
 
 def make_step(model: Model, batch: dict[str, np.ndarray], job: str, mode: str, clip_norm: float) -> Callable[[], Any]:
-    """`mode` is "float32", "bf16" or "compiled". Training uses autocast; inference casts the weights, which is faster."""
+    """`mode` is "float32", "bf16" or "compiled". Training uses autocast; inference casts the weights."""
     torch.backends.cudnn.benchmark = True
     network = load(model).train(job == "train")
     clips, labels = (

@@ -30,6 +30,7 @@ _AT_LEAST = {
     **dict.fromkeys(["train.weight_decay", "train.clip_norm", "train.checkpoint_minutes"], 0),
     "data.workers": -1,
 }
+_BELOW = {"seed": 2**32, "model.dropout": 1, "train.warmup_epochs": 10**9, "data.size": 4097, "data.num_frames": 1025}
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> ConfigDict:
@@ -70,8 +71,10 @@ def find_file(name: str | Path, bundle: str) -> Path:
 
 def apply_overrides(config: ConfigDict, overrides: Sequence[str]) -> ConfigDict:
     fields = flatten(config)
-    for override in overrides:
-        field = override.removeprefix("--config.").partition("=")[0]
+    # The last value for a field counts. Left to itself, ml_collections would join those of a tuple.
+    by_field = {override.removeprefix("--config.").partition("=")[0]: override for override in overrides}
+    overrides = list(by_field.values())
+    for field in by_field:
         if field not in fields:
             guesses = difflib.get_close_matches(field, fields, n=1)
             hint = f"Did you mean {guesses[0]}? " if guesses else ""
@@ -107,3 +110,7 @@ def _check(fields: Mapping[str, Any]) -> None:
             raise UserError(f"{field} is {value!r}, but must be one of {_CHOICES[field]}.")
         if field in _AT_LEAST and not value >= _AT_LEAST[field]:
             raise UserError(f"{field} is {value}, but must be at least {_AT_LEAST[field]}.")
+        if field in _BELOW and value >= _BELOW[field]:
+            raise UserError(f"{field} is {value}, but must be below {_BELOW[field]}.")
+        if field == "model.mffl_blocks" and not all(isinstance(block, int) for block in value):
+            raise UserError(f"{field} is {value}, but must be block numbers, such as 8,9,10,11, or () for none.")

@@ -61,7 +61,7 @@ def compile_sharded(function: Callable[..., Any], mesh: Mesh, out_specs: Any, do
 
 
 def enable_compilation_cache() -> None:
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 

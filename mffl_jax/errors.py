@@ -9,7 +9,7 @@ class UserError(Exception):
 
 def redact(text: str) -> str:
     """`text` without the credentials of its URLs, whether before the host or, as some cameras want, after it."""
-    # Up to the last @, since passwords hold unescaped @, / and spaces.
-    text = re.sub(r"(\w:/+)[^\n]*@", r"\1", text)
     secret = r"(?i)((?:pass[a-z]*|pas|pwd?|psw|[?&]p|token|key|secret|auth[a-z]*|sig[a-z]*)=)[^&\s]*"
-    return re.sub(r"\w:/\S+", lambda url: re.sub(secret, r"\1***", url[0]), text)
+    text = re.sub(r"\w\w:/\S+", lambda url: re.sub(secret, r"\1***", url[0]), text)
+    # Up to the last @, since passwords hold unescaped @, / and spaces.
+    return re.sub(r"(\w\w:/+)[^\n]*@", r"\1", text)

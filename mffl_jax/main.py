@@ -93,7 +93,10 @@ def _log_to_stderr() -> None:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     # TFDS and Orbax narrate their ordinary work as warnings, and log failures that they also raise.
-    logging.getLogger("absl").addFilter(lambda record: False)
+    for library in ("absl", "asyncio"):
+        logging.getLogger(library).disabled = True
+    # After a failed read or write, each of Orbax's abandoned ones would print a traceback.
+    sys.unraisablehook = lambda event: "Event loop is closed" in str(event.exc_value) or sys.__unraisablehook__(event)
 
 
 if __name__ == "__main__":

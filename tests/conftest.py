@@ -1,8 +1,13 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
+
+from tests.support import picture, save_video
+
+jax.config.update("jax_num_cpu_devices", 2)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -22,6 +27,22 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the sample files in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Options for a run of a few seconds, on 12 training clips, 3 for validation and 7 for testing."""
+    root = tmp_path_factory.mktemp("tiny")
+    for seed, split in enumerate(["train"] * 12 + ["val"] * 3 + ["test"] * 7):
+        frame = picture(seed) // 2
+        frame[..., seed % 3] += 100
+        save_video(root / split / ("normal", "fire", "smoke")[seed % 3] / f"{seed}.mp4", [frame, frame // 2] * 3)
+    settings = {
+        **{"data.name": "folder", "data.source": root, "data.size": 16, "data.num_frames": 2, "data.augment": "paper"},
+        **{"model.width": 16, "model.heads": 2, "model.depth": 1, "model.mffl_blocks": 0},
+        **{"train.batch_size": 4, "train.epochs": 4, "eval.batch_size": 4},
+    }
+    return [f"--config.{field}={value}" for field, value in settings.items()]
 
 
 @pytest.fixture

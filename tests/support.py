@@ -99,5 +99,5 @@ def start(*arguments, devices=1, **options):
 def finish(process, code=0):
     out, err = process.communicate(timeout=300)
     assert process.returncode == code, err
-    assert "Traceback" not in err
+    assert "Traceback" not in err, err
     return out, err

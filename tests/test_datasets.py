@@ -64,7 +64,7 @@ def test_fsvr_keeps_its_splits_reduces_training_frames_and_keeps_test_bytes(tmp_
 
     code, out, _ = mffl("build", "fsvr", tmp_path)
     assert code == 0
-    assert out.splitlines()[2].split() == "fire 2 1 1 4 1980 / 1980 / 5940 differs".split()
+    assert out.splitlines()[2].split() == ["fire", "2", "1", "1", "4", "1980", "/", "1980", "/", "5940", "differs"]
 
 
 def test_lfvr_reads_each_fold_and_shows_an_unexpected_layout(tmp_path):
@@ -211,7 +211,7 @@ def test_an_archive_cannot_write_outside_its_folder(tmp_path, name):
         member.type, member.linkname = (tarfile.SYMTYPE, str(tmp_path)) if name == "link" else (tarfile.REGTYPE, "")
         archive.addfile(member)
     for path in [tarred] if name == "link" else [zipped, tarred]:
-        with pytest.raises(UserError, match="outside|absolute"):
+        with pytest.raises(UserError, match=r"outside|absolute"):
             archives.unpacked(path, tmp_path / "into")
     assert {path.name for path in tmp_path.rglob("*")} == {"a.zip", "a.tar", "into"}
 

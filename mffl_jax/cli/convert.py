@@ -25,7 +25,8 @@ def run(args: argparse.Namespace) -> None:
     conversion = convert(args.file, args.classes, args.frames)
     save_model(args.out, model := conversion.model)
     print(
-        f"{args.file} is {conversion.kind}: {model.spec.architecture}, {count_parameters(model.variables):,} parameters."
+        f"{args.file} is {conversion.kind}: {model.spec.architecture}, "
+        f"{count_parameters(model.variables):,} parameters."
     )
     for verb, names in (
         ("Loaded", conversion.loaded),

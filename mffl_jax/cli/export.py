@@ -29,5 +29,6 @@ def run(args: argparse.Namespace) -> None:
     (export_pytorch if args.format == "pytorch" else export_stablehlo)(model, args.out)
     shape = model.spec.preprocessing
     print(
-        f"Wrote {args.out}: clips of {shape.num_frames} frames of {shape.size}x{shape.size} -> {', '.join(model.spec.classes)}"
+        f"Wrote {args.out}: clips of {shape.num_frames} frames of {shape.size}x{shape.size} "
+        f"-> {', '.join(model.spec.classes)}"
     )

@@ -113,7 +113,8 @@ class _Printer:
         for alarm in self._alarms:
             picture = f", {alarm.snapshot}" if alarm.snapshot else ""
             print(
-                f"  ALARM: {alarm.label} from {_clock(alarm.start)} to {_clock(alarm.end)}, peak {alarm.peak:.0%}{picture}"
+                f"  ALARM: {alarm.label} from {_clock(alarm.start)} to {_clock(alarm.end)}, "
+                f"peak {alarm.peak:.0%}{picture}"
             )
 
     def _flush(self) -> None:

@@ -25,7 +25,8 @@ def print_report(folder: Path, metrics: Mapping[str, Any]) -> None:
 
     low, high = map(percent, metrics["accuracy_interval"])
     print(
-        f"{metrics['split']} accuracy {percent(metrics['accuracy'])}% on {metrics['count']} examples (95% interval {low}-{high})"
+        f"{metrics['split']} accuracy {percent(metrics['accuracy'])}% on {metrics['count']} examples "
+        f"(95% interval {low}-{high})"
     )
     others = {
         "balanced accuracy": "balanced_accuracy",

@@ -29,7 +29,8 @@ def run(args: argparse.Namespace) -> None:
         if not re.match(r"(rtsps?|https?)://", url):
             # Not shown, as it may be a mistyped URL with its password.
             raise UserError(
-                f"URL {position} does not begin with rtsp://, rtsps://, http:// or https://. For files, use `mffl predict`."
+                f"URL {position} does not begin with rtsp://, rtsps://, http:// or https://. "
+                "For files, use `mffl predict`."
             )
     detector = detection.make_detector(args)
     require_normal_class(detector.spec.classes)

@@ -39,7 +39,7 @@ class BuildOptions:
     side: int = 256  # the short side of stored training frames
 
 
-class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):
+class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Training and validation records hold reduced JPEG `frames`; test records hold the `original` file."""
 
     VERSION = tfds.core.Version(FORMAT_VERSION)

@@ -86,7 +86,8 @@ def cut(tables: Sequence[Path], out: Path, options: CutOptions) -> tuple[dict[st
 
 
 def _read_spans(tables: Sequence[Path], classes: Sequence[str]) -> tuple[dict[Path, list[Span]], dict[Path, str]]:
-    spans, sources = defaultdict(list), {}
+    spans: dict[Path, list[Span]] = defaultdict(list)
+    sources: dict[Path, str] = {}
     for index, table in enumerate(tables):
         for row in read_table(table, ("path", "label", "start", "end")):
             video, start, end = row.path.resolve(), _seconds(row, "start"), _seconds(row, "end")
@@ -150,7 +151,7 @@ def _cut_video(video: Path, spans: Sequence[Span], folder: Path, options: CutOpt
                 return start + index * CLIP_SECONDS
         return None
 
-    seen, last_kept = 0, {}
+    seen, last_kept = 0, dict[str, np.ndarray]()
     for start, group in itertools.groupby(read_frames(video, threads=1), clip_start):
         if start is None:
             continue

@@ -1,5 +1,9 @@
 """Grain pipelines from records to uint8 batches. A batch depends on the seed and the step alone."""
 
+import multiprocessing
+import os
+import signal
+import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -52,9 +56,24 @@ def training_batches(
     if workers:
         # Grain reads absl's flags, which nothing else parses.
         flags.FLAGS.mark_as_parsed()
-        iterable = iterable.mp_prefetch(grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=2))
+        iterable = iterable.mp_prefetch(
+            grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=2), worker_init_fn=_follow_parent
+        )
     with closing(iter(iterable)) as iterator:
         yield from iterator
+
+
+def _follow_parent(index: int, count: int) -> None:
+    """A worker outlasts Ctrl-C and SIGTERM, so that the run can end its step and save, but never its parent."""
+
+    def leave_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=leave_with_parent, daemon=True).start()
 
 
 def worker_count(data: ConfigDict, on_accelerator: bool) -> int:

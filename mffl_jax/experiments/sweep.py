@@ -50,7 +50,7 @@ def plan(name: str, workdir: Path, overrides: Sequence[str] = (), seeds: int | N
     def runs_of(row: Row) -> list[Run]:
         settings = [f"--config.{field}={value}" for field, value in (row.overrides or {}).items()]
         runs = []
-        for fold in sweep.folds or [None]:
+        for fold in sweep.folds or [0]:
             for offset in range(seeds or sweep.seeds):
                 config = load_config(row.config or sweep.config, [*settings, *overrides])
                 config.seed, config.data.fold = config.seed + offset, fold or config.data.fold

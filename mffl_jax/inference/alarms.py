@@ -64,56 +64,62 @@ class Event:
         }
 
 
+@dataclass
+class _Episode:
+    """The windows of one alarm so far."""
+
+    start: float | None
+    worst: Result
+    end: float | None = None
+    peak: float = 0.0
+    announced: str = ""  # the class that was last reported
+    pictured: Result | None = None
+    snapshot: Path | None = None
+
+
 class Tracker:
     """Follows one source."""
 
     def __init__(self, threshold: float, persistence: int, snapshots: Path | None = None) -> None:
         self._trigger, self._snapshots = Trigger(threshold, persistence), snapshots
-        self._forget()
+        self._episode: _Episode | None = None
 
     def update(self, result: Result) -> list[Event]:
         if not self._trigger.update(result.alarm):
             return [] if self._trigger.on else self._finish(quiet=True)
-        self._start, self._end = self._start if self._worst else result.start, result.end
-        self._peak = max(self._peak, result.alarm)
-        self._worst = max(self._worst or result, result, key=lambda r: (_alarm_class(r) == "fire", r.alarm))
-        return self._announce() if self._trigger.on else []
+        episode = self._episode = self._episode or _Episode(result.start, result)
+        episode.end, episode.peak = result.end, max(episode.peak, result.alarm)
+        episode.worst = max(episode.worst, result, key=lambda one: (_alarm_class(one) == "fire", one.alarm))
+        return self._announce(episode) if self._trigger.on else []
 
     def close(self) -> list[Event]:
         """The input has ended or paused. An alarm in the making cannot wait for more windows, so it counts."""
-        events = [*self._announce(), *self._finish(quiet=False)]
         self._trigger.reset()
-        return events
+        return [*self._announce(self._episode), *self._finish(quiet=False)] if self._episode else []
 
-    def _announce(self) -> list[Event]:
-        if not self._worst or self._announced == "fire" or (self._announced and _alarm_class(self._worst) != "fire"):
+    def _announce(self, episode: _Episode) -> list[Event]:
+        label = _alarm_class(episode.worst)
+        if episode.announced and (label != "fire" or episode.announced == "fire"):
             return []
-        self._announced = _alarm_class(self._worst)
-        return [self._event("alarm", self._worst)]
+        episode.announced = label
+        return [self._event("alarm", episode)]
 
     def _finish(self, quiet: bool) -> list[Event]:
-        events = [self._event("end", self._worst, quiet)] if self._worst and self._announced else []
-        self._forget()
-        return events
+        episode, self._episode = self._episode, None
+        return [self._event("end", episode, quiet)] if episode and episode.announced else []
 
-    def _forget(self) -> None:
-        self._worst: Result | None = None
-        self._pictured: tuple[Result, Path] | None = None
-        self._start: float | None = None
-        self._end: float | None = None
-        self._peak, self._announced = 0.0, ""
-
-    def _event(self, kind: str, worst: Result, quiet: bool = False) -> Event:
-        if self._snapshots and (not self._pictured or self._pictured[0] is not worst):
+    def _event(self, kind: str, episode: _Episode, quiet: bool = False) -> Event:
+        worst = episode.worst
+        if self._snapshots and episode.pictured is not worst:
             path = unused_path(self._snapshots, f"{worst.source}-{worst.start or 0:.0f}", ".jpg")
             try:
                 path.write_bytes(encode_jpeg(worst.frame, quality=90))
-                self._pictured = worst, path
+                episode.pictured, episode.snapshot = worst, path
             except OSError as error:
                 # A full disk must not silence an alarm.
                 _log.error("Could not save %s: %s", path, error.strerror)
-        snapshot = self._pictured[1] if self._pictured else None
-        return Event(kind, worst.source, self._start, self._end, _alarm_class(worst), self._peak, snapshot, quiet)
+        label = _alarm_class(worst)
+        return Event(kind, worst.source, episode.start, episode.end, label, episode.peak, episode.snapshot, quiet)
 
 
 def require_normal_class(classes: Sequence[str]) -> None:

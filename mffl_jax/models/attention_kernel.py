@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from mffl_jax.models.hopper import COMPILER_PARAMS, TILE, by_column, by_row, shared_tiles
+from mffl_jax.models.hopper import COMPILER_PARAMS, TILE, by_column, by_row, load_along, shared_tiles
 from mffl_jax.models.layers import Linear
 
 _SPAN = 256  # tokens held; the copy engine reads zeros past a frame's end, and writes nothing there
@@ -131,7 +131,7 @@ def _mix_gradient(
                 o[rows].astype(jnp.float32) * do[rows].astype(jnp.float32), plgpu.Layout.WGMMA
             ).sum(1)
             mean_dp[rows] = mean
-            shift = plgpu.load(log_sum.at[rows], layout=plgpu.Layout.WGMMA.reduce(1))
+            shift = load_along(log_sum.at[rows], 0)
 
             def term(keys: Any) -> list[tuple[Any, Any]]:
                 scores, dp = _products((q.at[rows], k.at[keys]), (do.at[rows], v.at[keys]))

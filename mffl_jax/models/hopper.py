@@ -20,5 +20,10 @@ def by_row(values: jax.Array, like: jax.Array) -> jax.Array:
 
 
 def by_column(ref: Any, like: jax.Array) -> jax.Array:
-    values = plgpu.load(ref, layout=plgpu.Layout.WGMMA.reduce(0), optimized=False)
-    return jax.lax.broadcast_in_dim(values, like.shape, [1])
+    return jax.lax.broadcast_in_dim(load_along(ref, 1), like.shape, [1])
+
+
+def load_along(ref: Any, axis: int) -> jax.Array:
+    """A vector, held by the threads that hold a tensor-core product's rows (axis 0) or columns (axis 1)."""
+    layout = plgpu.Layout.WGMMA.reduce(1 - axis)
+    return plgpu.load(ref, layout=layout, optimized=False)  # type: ignore[call-arg]  # JAX 0.10 has another signature

@@ -45,14 +45,16 @@ class Attention(nn.Module):
         rows, (query, key, value) = x.reshape(-1, x.shape[-1]), jnp.split(kernel.astype(x.dtype), 3, axis=1)
         parts = (Linear(query, query_bias)(rows), rows @ key, rows @ value)
         q, k, v = (part.reshape(*x.shape[:2], self.heads, -1) for part in parts)
-        return jax.nn.dot_product_attention(
-            q,
-            k,
-            v,
-            is_causal=self.causal,
-            key_value_seq_lengths=jnp.full(len(x), length, jnp.int32) if length < x.shape[1] else None,
-            implementation="cudnn" if self.runtime.cudnn and q.shape[-1] % 8 == 0 else "xla",
-        ).reshape(x.shape)
+        if self.runtime.cudnn and q.shape[-1] % 8 == 0 and q.shape[-1] <= 128:
+            lengths = jnp.full(len(x), length, jnp.int32) if length < x.shape[1] else None
+            return jax.nn.dot_product_attention(
+                q, k, v, is_causal=self.causal, key_value_seq_lengths=lengths, implementation="cudnn"
+            ).reshape(x.shape)
+        # Written out, because JAX's own form refuses float16 on a CPU.
+        scores = jnp.einsum("nqhd,nkhd->nhqk", q, k[:, :length], preferred_element_type=jnp.float32)
+        visible = jnp.tri(*scores.shape[2:], dtype=bool) if self.causal else None
+        weights = nn.softmax(scores * q.shape[-1] ** -0.5, where=visible).astype(x.dtype)
+        return jnp.einsum("nhqk,nkhd->nqhd", weights, v[:, :length]).reshape(x.shape)
 
 
 def packed_projection(width: int) -> Dense:

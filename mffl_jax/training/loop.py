@@ -33,7 +33,7 @@ from mffl_jax.training.step import Metrics, TrainState, check_batch_size, initia
 from mffl_jax.weights.folder import Model, ModelSpec, describe_model, load_model, save_model
 
 _log = logging.getLogger(__name__)
-_STEPS_BETWEEN_HOST_VOTES = 10
+_STEPS_BETWEEN_HOST_VOTES = 20
 _MEMORY_ADVICE = "Raise train.accumulation, set train.remat=True, or lower train.batch_size or data.num_frames."
 
 
@@ -106,7 +106,13 @@ def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
                 settle(lag=0)
                 history.add_epoch(step, step // per_epoch, selection.consider(state, step, last=step == total))
             due = time.monotonic() - saved_at >= 60 * config.train.checkpoint_minutes
-            stop, due = _agree(step, max(signals, default=0), due)
+            stop = max(signals, default=0)
+            if jax.process_count() > 1:
+                # Every host must stop at the same step, or the others would wait for it for ever.
+                if step % per_epoch and step % _STEPS_BETWEEN_HOST_VOTES:
+                    continue
+                settle(lag=0)
+                stop, due = devices.from_all_hosts(np.array([stop, due], np.int32)).max(axis=0).tolist()
             if stop or due or step == total:
                 settle(lag=0)
                 saver.save(step, state)
@@ -176,16 +182,6 @@ def _checked(step: int, on_device: Metrics, run: RunFolder) -> dict[str, float]:
             "with a new --workdir."
         )
     return metrics
-
-
-def _agree(step: int, stop: int, due: bool) -> tuple[int, bool]:
-    """Every host must stop at the same step, or the others would wait for it for ever."""
-    if jax.process_count() == 1:
-        return stop, due
-    if step % _STEPS_BETWEEN_HOST_VOTES:
-        return 0, False
-    votes = devices.from_all_hosts(np.array([stop, due], np.int32)).max(axis=0)
-    return int(votes[0]), bool(votes[1])
 
 
 @contextmanager

@@ -25,13 +25,12 @@ _STEPS_TO_DOUBLE_THE_SCALE = 2000
 Metrics = dict[str, jax.Array]
 
 
-@flax.struct.dataclass
-class TrainState:
-    step: jax.Array
+class TrainState(flax.struct.PyTreeNode):
+    step: Any
     params: Any
     batch_stats: Any
     optimizer: Any
-    loss_scale: jax.Array  # used in float16 only
+    loss_scale: Any  # used in float16 only
 
     @property
     def variables(self) -> Variables:

@@ -52,7 +52,7 @@ def convert(
         raise UserError(f"--classes names a class twice: {', '.join(classes)}.")
     fresh: list[str] = []
     if SPEC_KEY in metadata:
-        kind, tensors, dropped = "an export of mffl-jax", stored, []
+        kind, tensors, dropped = "an export of mffl-jax", stored, list[str]()
         spec = _stored_spec(path, metadata[SPEC_KEY], classes)
     else:
         kind, tensors, dropped = _under_mmaction_names(stored)

@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
@@ -26,7 +25,7 @@ class ModelSpec:
     classes: tuple[str, ...]  # empty for a trunk with no head
     preprocessing: Preprocessing
 
-    def network(self, runtime: models.Runtime | None = None) -> nn.Module:
+    def network(self, runtime: models.Runtime | None = None) -> Any:
         return models.architecture(self.architecture)(
             num_classes=len(self.classes), runtime=runtime or models.Runtime(), **self.options
         )
