@@ -97,7 +97,10 @@ def start(*arguments, devices=1, **options):
 
 
 def finish(process, code=0):
-    out, err = process.communicate(timeout=300)
+    try:
+        out, err = process.communicate(timeout=120)
+    finally:
+        process.kill()
     assert process.returncode == code, err
     assert "Traceback" not in err, err
     return out, err

@@ -136,8 +136,9 @@ def test_annotated_copies_and_snapshots_show_where_the_fire_is(tmp_path, predict
 
 @pytest.mark.parametrize("name", ["bcfsnet", "uniformerv2"])
 def test_other_architectures_predict_and_annotate(tmp_path, mffl, name):
-    model = random_model(spec_of(name, frames=1, **SMALL_VIT))
+    model = random_model(spec_of(name, frames=1, size=32, **SMALL_VIT))
     model.variables["params"]["head"]["bias"][1] = 20
+    model.variables["params"]["head"]["kernel"][:, 1] = 1
     save_model(tmp_path / "m", model)
     path = save_image(tmp_path / "a.png", picture(0, 100, 100))
     assert "fire" in mffl("predict", path, "--model", tmp_path / "m", "--annotate", tmp_path)[1]

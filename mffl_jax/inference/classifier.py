@@ -15,7 +15,8 @@ from mffl_jax.weights.folder import Model, Variables
 
 Tag = TypeVar("Tag")
 # Frames in a batch, on each device. A CPU gains nothing from more.
-_FRAMES_ON_ACCELERATOR, _FRAMES_ON_CPU = 256, 4
+_FRAMES_ON_ACCELERATOR, _FRAMES_ON_CPU = 256, 8
+_LARGE_MATRIX = 2**19
 
 
 class Classifier:
@@ -34,9 +35,8 @@ class Classifier:
         frames = _FRAMES_ON_ACCELERATOR if devices.on_accelerator() else _FRAMES_ON_CPU
         each = min(max(frames * 224**2 // (preprocessing.num_frames * preprocessing.size**2), 1), 64)
         self.batch_size = -(-batch_size // count) * count or each * count
-        network = model.spec.network(
-            Runtime(**devices.runtime_settings(precision), plain_convolutions=plain_convolutions)
-        )
+        runtime = Runtime(**devices.runtime_settings(precision), plain_convolutions=plain_convolutions)
+        network, self._dtype = model.spec.network(runtime), runtime.dtype
         self.forward = devices.compile_sharded(
             lambda variables, clips: jax.nn.softmax(network.apply(variables, clips)),
             self._mesh,
@@ -46,7 +46,9 @@ class Classifier:
 
     def use(self, variables: Variables) -> None:
         """Takes other weights for the same network, with no new compilation."""
-        self.variables = devices.replicate(variables, self._mesh)
+        # The large matrices would otherwise be read in float32 and rounded again on every call.
+        narrowed = jax.tree.map(lambda x: x.astype(self._dtype, copy=False) if x.size >= _LARGE_MATRIX else x, variables)
+        self.variables = devices.replicate(narrowed, self._mesh)
 
     def place(self, clips: np.ndarray) -> jax.Array:
         return devices.shard(clips, self._mesh)

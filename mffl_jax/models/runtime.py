@@ -17,6 +17,8 @@ class Runtime:
     cudnn: bool = False  # flash attention; needs 16 bits on Ampere or newer
     kernels: bool = False  # the Pallas kernels; need bfloat16 on Hopper
     pin_layouts: bool = False  # only inside shard_map: under automatic sharding each pin adds all-gathers
+    # Moves each LayerNorm's scale and offset into the next weights. The backward pass then stores and sums less.
+    fold_norms: bool = False
     remat: bool = False
     plain_convolutions: bool = False
 

@@ -1,4 +1,4 @@
-"""The two halves of CLIP's Transformer block. Each folds its LayerNorm's scale and offset into its first product."""
+"""The two halves of CLIP's Transformer block."""
 
 import flax.linen as nn
 import jax
@@ -20,11 +20,9 @@ class Attention(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        width, runtime = x.shape[-1], self.runtime
-        qkv = packed_projection(width).weights.after(LayerNorm(width, name="norm").affine)
+        width, x = x.shape[-1], self.runtime.pin(x)
+        unit, qkv = _normalize(x, packed_projection(width).weights, self.runtime)
         out = Dense(width, width, name="out").weights
-        x = runtime.pin(x)
-        unit = runtime.pin(standardize(x, runtime.dtype))
         query, key, value = split_projection(qkv)
         if self.first_only:
             pooled = attend_once(query(unit[:, 0]), unit[:, : self.length], key, value, self.heads)
@@ -42,19 +40,23 @@ class Attention(nn.Module):
 
             if attention_kernel.fits(x, self.heads):
                 return attention_kernel.attention(x, kernel, query_bias, length)
-        rows, (query, key, value) = x.reshape(-1, x.shape[-1]), jnp.split(kernel.astype(x.dtype), 3, axis=1)
-        parts = (Linear(query, query_bias)(rows), rows @ key, rows @ value)
-        q, k, v = (part.reshape(*x.shape[:2], self.heads, -1) for part in parts)
-        if self.runtime.cudnn and q.shape[-1] % 8 == 0 and q.shape[-1] <= 128:
+        width, by_head = x.shape[-1], (*x.shape[:2], self.heads, -1)
+        rows, kernel = x.reshape(-1, width), kernel.astype(x.dtype)
+        if self.runtime.cudnn and width // self.heads in range(8, 129, 8):
+            # Three products, since slicing one would copy the activations.
+            query, key, value = jnp.split(kernel, 3, axis=1)
+            q, k, v = (part.reshape(by_head) for part in (Linear(query, query_bias)(rows), rows @ key, rows @ value))
             lengths = jnp.full(len(x), length, jnp.int32) if length < x.shape[1] else None
             return jax.nn.dot_product_attention(
                 q, k, v, is_causal=self.causal, key_value_seq_lengths=lengths, implementation="cudnn"
             ).reshape(x.shape)
         # Written out, because JAX's own form refuses float16 on a CPU.
-        scores = jnp.einsum("nqhd,nkhd->nhqk", q, k[:, :length], preferred_element_type=jnp.float32)
+        q, k, v = jnp.split(rows @ kernel, 3, axis=1)
+        q, k, v = (part.reshape(by_head).swapaxes(1, 2) for part in (q + query_bias.astype(x.dtype), k, v))
+        scores = jnp.einsum("nhqd,nhkd->nhqk", q, k[:, :, :length], preferred_element_type=jnp.float32)
         visible = jnp.tri(*scores.shape[2:], dtype=bool) if self.causal else None
         weights = nn.softmax(scores * q.shape[-1] ** -0.5, where=visible).astype(x.dtype)
-        return jnp.einsum("nhqk,nkhd->nqhd", weights, v[:, :length]).reshape(x.shape)
+        return (weights @ v[:, :, :length]).swapaxes(1, 2).reshape(x.shape)
 
 
 def packed_projection(width: int) -> Dense:
@@ -90,14 +92,20 @@ class Mlp(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, dropout_keys: jax.Array | None = None) -> jax.Array:
-        width, runtime = x.shape[-1], self.runtime
-        up = Dense(width, 4 * width, self.up_init, name="up").weights.after(LayerNorm(width, name="norm").affine)
+        width, x = x.shape[-1], self.runtime.pin(x)
+        unit, up = _normalize(x, Dense(width, 4 * width, self.up_init, name="up").weights, self.runtime)
         down = Dense(4 * width, width, self.down_init, name="down").weights
-        x = runtime.pin(x)
-        unit = runtime.pin(standardize(x, runtime.dtype))
-        if runtime.kernels and not self.dropout:
+        if self.runtime.kernels and not self.dropout:
             from mffl_jax.models import mlp_kernel  # Pallas takes a second to import
 
             if mlp_kernel.fits(unit):
                 return x + mlp_kernel.mlp(unit, up, down)
         return x + down(dropout(fast.quick_gelu(up(unit)), self.dropout, dropout_keys))
+
+
+def _normalize(x: jax.Array, layer: Linear, runtime: Runtime) -> tuple[jax.Array, Linear]:
+    """An input and a layer whose product is layer(LayerNorm(x))."""
+    norm = LayerNorm(x.shape[-1], name="norm")
+    if runtime.fold_norms:
+        return runtime.pin(standardize(x, runtime.dtype)), layer.after(norm.affine)
+    return runtime.pin(norm(x).astype(runtime.dtype)), layer

@@ -14,6 +14,11 @@ from mffl_jax.errors import UserError
 
 def context() -> ocp.Context:
     """Every host holds all the weights, so each reads or writes alone and waits for no other."""
+    if jax.process_count() > 1:
+        # The one step of Orbax's save that ignores `active_processes`, and waits for every host.
+        from orbax.checkpoint.experimental.v1._src.saving import execution
+
+        execution._check_directory_consistency = lambda directory: None
     options = ocp.Context()
     options.multiprocessing.primary_host = jax.process_index()
     options.multiprocessing.active_processes = {jax.process_index()}
