@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 from filelock import FileLock
 
 from mffl_jax.errors import UserError
@@ -17,7 +16,7 @@ from mffl_jax.errors import UserError
 
 def cache_folder() -> Path:
     """Holds what can be made again: converted weights, compiled programs, the demo's clips."""
-    return Path(os.environ.get("MFFL_CACHE_DIR") or platformdirs.user_cache_dir("mffl-jax")).absolute()
+    return Path(os.environ.get("MFFL_CACHE_DIR") or "~/.cache/mffl-jax").expanduser().absolute()
 
 
 def bundled_folder(name: str) -> Path:

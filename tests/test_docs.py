@@ -1,0 +1,35 @@
+"""Runs the manual's examples that are marked `tested`, in one empty folder, as a new user would."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support import ROOT
+
+PAGES = ["training", "datasets", "weights", "prediction", "api", "papers"]
+
+
+def test_the_examples_run_and_the_demo_needs_mffl(tmp_path):
+    assert {page.stem for page in ROOT.glob("docs/*.md") if " tested\n" in page.read_text()} <= set(PAGES)
+    environment = {name: value for name, value in os.environ.items() if name not in ("MFFL_CACHE_DIR", "TFDS_DATA_DIR")}
+    environment |= {"HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for page in PAGES:
+        for language, code in re.findall(r"```(\w+) tested\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S):
+            command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
+            result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+            assert result.returncode == 0, f"{page}.md:\n{code}\n{result.stderr}"
+
+    def accuracy(run):
+        return json.loads((tmp_path / "runs" / run / "report/test/metrics.json").read_text())["accuracy"]
+
+    assert accuracy("demo") >= 0.9
+    assert accuracy("demo-no-mffl") <= accuracy("demo") - 0.15
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
