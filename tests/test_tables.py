@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 
 from mffl_jax.data.layouts import from_list
@@ -33,6 +35,7 @@ def listed(tmp_path):
         f"sep=;\npath;label\n{A};1\npath;label\n{B};0\n",
         f"# checked twice\n{A} 1\n{A} 1\n# and\n{B.replace('/', chr(92))} 0\n",
         f"{A},1\n{B},0\n".encode("cp1252"),
+        unicodedata.normalize("NFD", f"{A},1\n{B},0\n"),
         f"path\tlabel\r\n{A}\t1\r\n{B}\t0\r\n".encode("utf-16"),
     ],
 )
@@ -44,6 +47,8 @@ def test_lists_as_people_save_them(listed, content):
     ("content", "message"),
     [
         (f"{A} 1\n{B} 3\n", r"labels.csv:2: label 3, but there are 3 classes"),
+        (f"{A},1\n{B},about 1\n", r"labels.csv:2: label 'about 1' is not one of"),
+        (f"{A},fire\n{B},#N/A\n", r"labels.csv:2: the label is '#N/A'"),
         (f"{A} -1\n", r"labels.csv:1: label -1"),
         (f"{A},1\n{B},\n", r"labels.csv:2: no label"),
         (f"{A}\n{B},1\n", r"labels.csv:1: expected path, label"),

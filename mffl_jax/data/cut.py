@@ -13,7 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from mffl_jax.data.copies import copy_groups, perceptual_hash
-from mffl_jax.data.layouts import label_of
+from mffl_jax.data.layouts import labels_of
 from mffl_jax.data.parallel import thread_map
 from mffl_jax.data.preprocessing import resize, resize_short_side
 from mffl_jax.data.splits import split_groups
@@ -89,11 +89,11 @@ def _read_spans(tables: Sequence[Path], classes: Sequence[str]) -> tuple[dict[Pa
     spans: dict[Path, list[Span]] = defaultdict(list)
     sources: dict[Path, str] = {}
     for index, table in enumerate(tables):
-        for row in read_table(table, ("path", "label", "start", "end")):
+        rows = read_table(table, ("path", "label", "start", "end"))
+        for row, label in zip(rows, labels_of(rows, classes), strict=True):
             video, start, end = row.path.resolve(), _seconds(row, "start"), _seconds(row, "end")
             if end <= start:
                 raise UserError(f"{row.place}: the span ends at {end:g} s, not after its start at {start:g} s.")
-            label = label_of(row, classes)
             if label.startswith(".") or re.search(r"[/\\]", label):
                 raise UserError(f"{row.place}: the label {label!r} cannot name a folder.")
             spans[video].append(Span(label, start, end, index))
@@ -105,7 +105,7 @@ def _read_spans(tables: Sequence[Path], classes: Sequence[str]) -> tuple[dict[Pa
 def _seconds(row: Row, column: str) -> float:
     """Reads 75, 75.5, 75,5, 1:15.5 or 0:01:15."""
     written = row.cells[column]
-    if not re.fullmatch(r"(\d+:[0-5]?\d:|\d+:)?(\d+([.,]\d*)?|[.,]\d+)\s*s?", written):
+    if not re.fullmatch(r"(\d+:[0-5]?\d:|\d+:)?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d\d?)?\s*s?", written):
         raise UserError(f"{row.place}: the {column} {written!r} is not seconds, mm:ss or hh:mm:ss.")
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", written):
         raise UserError(f"{row.place}: the comma in {written!r} may mark thousands or decimals. Use a point, or none.")

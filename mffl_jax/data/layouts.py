@@ -12,6 +12,7 @@ from mffl_jax.errors import UserError
 from mffl_jax.media import VIDEO_SUFFIXES, is_clutter, media_files
 
 _FEWEST_SOURCES = 3
+_NUMBER = re.compile(r"[-+]?\d{1,9}([.,]0*)?")
 
 
 def wrong_layout(root: Path, expected: str) -> UserError:
@@ -44,14 +45,15 @@ def from_folders(root: Path) -> list[Example]:
 def from_list(table: Path, classes: Sequence[str], split: str | None = None) -> list[Example]:
     """Reads `path label` rows. A header may add `split` and `source` columns."""
     examples: dict[Path, Example] = {}
-    for row in read_table(table, ("path", "label")):
+    rows = read_table(table, ("path", "label"))
+    for row, label in zip(rows, labels_of(rows, classes), strict=True):
         written = row.cells.get("split")
         if written and not split_name(written):
             raise UserError(f"{row.place}: split {written!r} is not train, validation or test.")
         if row.cells.get("start") and row.cells.get("end"):
             raise UserError(f"{table} labels spans of time, not whole files. Cut it into clips with `mffl cut`.")
         own_split = split_name(written) if written else split
-        example = Example(row.path, label_of(row, classes), own_split, row.cells.get("source") or None)
+        example = Example(row.path, label, own_split, row.cells.get("source") or None)
         if examples.setdefault(row.path, example) != example:
             raise UserError(f"{row.place}: {row.path.name} is listed above with another label, split or source.")
     return list(examples.values())
@@ -66,21 +68,29 @@ def from_lists(tables: Sequence[Path], classes: Sequence[str]) -> list[Example]:
     return with_sources(examples)
 
 
-def label_of(row: Row, classes: Sequence[str]) -> str:
-    """A row's class, written as a name or as a position in `classes`."""
+def labels_of(rows: Sequence[Row], classes: Sequence[str]) -> list[str]:
+    """The rows' classes, written as names or as positions in `classes`."""
+    # Among numbers, a new word is a slip or a placeholder, not a class.
+    numbered = any(_NUMBER.fullmatch(row.cells["label"]) for row in rows)
+    return [_label_of(row, classes or (STANDARD_CLASSES if numbered else ())) for row in rows]
+
+
+def _label_of(row: Row, classes: Sequence[str]) -> str:
     written = row.cells["label"]
-    if not re.fullmatch(r"[-+]?\d{1,9}([.,]0*)?", written):
+    if re.fullmatch(r"(?i)nan|n/?a|null|[-?]+|#[A-Z/0]+[!?]?", written):
+        raise UserError(f"{row.place}: the label is {written!r}. Give the row a class, or remove it.")
+    if not _NUMBER.fullmatch(written):
         if classes and class_name(written) not in map(class_name, classes):
             raise UserError(f"{row.place}: label {written!r} is not one of {', '.join(classes)}.")
         return class_name(written)
-    names, number = classes or STANDARD_CLASSES, int(re.split("[.,]", written)[0])
-    if not 0 <= number < len(names):
-        known = ", ".join(f"{i} {name}" for i, name in enumerate(names))
+    number = int(re.split("[.,]", written)[0])
+    if not 0 <= number < len(classes):
+        known = ", ".join(f"{i} {name}" for i, name in enumerate(classes))
         raise UserError(
-            f"{row.place}: label {number}, but there are {len(names)} classes ({known}). Labels count from 0; "
+            f"{row.place}: label {number}, but there are {len(classes)} classes ({known}). Labels count from 0; "
             "data.classes (--classes) gives them other names."
         )
-    return class_name(names[number])
+    return class_name(classes[number])
 
 
 def with_sources(examples: list[Example]) -> list[Example]:

@@ -1,7 +1,9 @@
 """Reads label lists and span files as people and spreadsheets save them."""
 
 import csv
+import os
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -113,7 +115,11 @@ def _column_names(cells: Sequence[str]) -> list[str]:
 def _locate(table: Path, written: str, place: str) -> Path:
     """Paths count from the list's folder, or from one of the two above it, as the papers' lists do."""
     for folder in table.absolute().parents[:3]:
-        for path in (folder / written, folder / written.replace("\\", "/")):
-            if len(written) < 4096 and path.is_file():
-                return path
+        # Windows writes backslashes, and macOS writes accents apart from their letters.
+        for spelling in (
+            written,
+            *(unicodedata.normalize(form, written.replace("\\", "/")) for form in ("NFC", "NFD")),
+        ):
+            if os.path.isfile(folder / spelling):  # noqa: PTH113  # unlike Path's, it is False for too long a name
+                return folder / spelling
     raise UserError(f"{place}: there is no file {written[:200]!r}. Paths count from the list's folder.")

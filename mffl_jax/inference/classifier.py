@@ -47,7 +47,9 @@ class Classifier:
     def use(self, variables: Variables) -> None:
         """Takes other weights for the same network, with no new compilation."""
         # The large matrices would otherwise be read in float32 and rounded again on every call.
-        narrowed = jax.tree.map(lambda x: x.astype(self._dtype, copy=False) if x.size >= _LARGE_MATRIX else x, variables)
+        narrowed = jax.tree.map(
+            lambda x: x.astype(self._dtype, copy=False) if x.size >= _LARGE_MATRIX else x, variables
+        )
         self.variables = devices.replicate(narrowed, self._mesh)
 
     def place(self, clips: np.ndarray) -> jax.Array:

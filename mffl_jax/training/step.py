@@ -62,7 +62,9 @@ def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, m
     train = config.train
     check_batch_size(train, mesh.size)
     plain = config.model.plain_convolutions
-    runtime = Runtime(**devices.runtime_settings(train.precision), fold_norms=True, remat=train.remat, plain_convolutions=plain)
+    runtime = Runtime(
+        **devices.runtime_settings(train.precision), fold_norms=True, remat=train.remat, plain_convolutions=plain
+    )
     network, scaled = spec.network(runtime), runtime.dtype == jnp.float16
     direction, schedule = adamw_direction(train.weight_decay), rate_schedule(train, steps_per_epoch)
 
