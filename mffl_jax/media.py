@@ -67,6 +67,8 @@ _MOST_LEAD_SECONDS, _MOST_LAG_SECONDS = 2.0, 15.0
 
 # Pillow only reads headers here, and the limit above replaces its own.
 Image.MAX_IMAGE_PIXELS = None
+# Work is parallel across files and clips, and OpenCV's own threads would only compete with it.
+cv2.setNumThreads(0)
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
@@ -306,7 +308,7 @@ class _Converter:
             pixels = self._reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
         except av.FFmpegError as error:
             raise MediaError(f"{self._name}: its colours cannot be converted to RGB ({error.strerror}).") from None
-        return np.ascontiguousarray(np.rot90(pixels, turns))
+        return np.ascontiguousarray(np.rot90(pixels, turns)) if turns else pixels
 
     def _tone_map(self, frame: av.VideoFrame) -> Any:
         key = (frame.width, frame.height, frame.format.name)

@@ -6,7 +6,7 @@ import io
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordWriter
 from filelock import FileLock
 
 from mffl_jax.data import archives
@@ -153,6 +154,9 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
             groups[group].setdefault(split, self._name(item.example))
         return [members for members in groups.values() if len(members) > 1]
 
+    def _example_writer(self) -> "_UncompressedWriter":
+        return _UncompressedWriter()
+
     def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Any]]:
         return {
             split: [partial(self._records, shard, split) for shard in _shards(members)]
@@ -170,6 +174,21 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
             }
             item.spool.unlink()
             yield key, record
+
+
+class _UncompressedWriter:
+    """JPEG and video do not compress further, and TFDS's own writer would spend a core trying."""
+
+    def write(self, path: os.PathLike[str], examples: Iterable[tuple[int, bytes]]) -> None:
+        writer = ArrayRecordWriter(os.fspath(path), "group_size:1,uncompressed")
+        try:
+            for _, record in examples:
+                writer.write(record)
+            writer.close()
+        except RuntimeError as error:
+            raise UserError(
+                f"Could not write {path}. Is the disk full? ({str(error).splitlines()[0][:200]})"
+            ) from error
 
 
 def _shards(members: Sequence[Decoded]) -> list[list[Decoded]]:

@@ -8,7 +8,6 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-import cv2
 import grain
 import numpy as np
 from absl import flags
@@ -93,8 +92,6 @@ class _TrainingBatch:
     share: Share
 
     def __call__(self, step: int) -> Batch:
-        # The parallelism is across clips; OpenCV's own threads would only compete with it.
-        cv2.setNumThreads(0)
         clips, labels = [], []
         for position in self.share.positions(step, self.batch_size):
             record, rng = read_record(self.stream[position]), np.random.default_rng([self.seed, position])
