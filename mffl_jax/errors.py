@@ -2,6 +2,9 @@
 
 import re
 
+# A query, or a path that names a secret, and all that follows it.
+_SECRETS = re.compile(r"(?i)^(\S*?(?:\?|(?:pas+(?:_?word|wd)?|pwd?|psw|token|key|secret|auth\w*?)\d*[=_])).*")
+
 
 class UserError(Exception):
     """A mistake that the user can mend. Its text says what is wrong, with the values, and what to do next."""
@@ -9,7 +12,12 @@ class UserError(Exception):
 
 def redact(text: str) -> str:
     """`text` without the credentials of its URLs, whether before the host or, as some cameras want, after it."""
-    secret = r"(?i)((?:pass[a-z]*|pas|pwd?|psw|[?&]p|token|key|secret|auth[a-z]*|sig[a-z]*)=)[^&\s]*"
-    text = re.sub(r"\w\w:/\S+", lambda url: re.sub(secret, r"\1***", url[0]), text)
+    return re.sub(r"(\w\w://)(.*)", lambda url: url[1] + _without_credentials(url[2]), text)
+
+
+def _without_credentials(rest: str) -> str:
     # Up to the last @, since passwords hold unescaped @, / and spaces.
-    return re.sub(r"(\w\w:/+)[^\n]*@", r"\1", text)
+    before, _, after = rest.rpartition("@")
+    if "/" in before and _SECRETS.search(before):
+        return "***"  # the @ may as well be inside a password in the path or query
+    return _SECRETS.sub(r"\1***", after)

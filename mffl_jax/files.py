@@ -32,8 +32,8 @@ def refuse_existing(path: Path) -> None:
 
 
 @contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """Yields a path beside `target` for a new file or folder, which replaces `target` only once it is whole."""
+def staged(target: Path, replace: bool = True) -> Iterator[Path]:
+    """Yields a path beside `target` for a new file or folder, which becomes `target` only once it is whole."""
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     partial, retired = target.with_name(f".partial-{target.name}"), retired_path(target)
@@ -41,7 +41,11 @@ def staged(target: Path) -> Iterator[Path]:
     with _lock(target.with_name(f".lock-{target.name}")):
         try:
             remove(partial)
+            if not replace:
+                refuse_existing(target)
             yield partial
+            if not replace:
+                refuse_existing(target)  # it may have appeared meanwhile
             if target.is_dir():
                 # A rename cannot replace a folder that has contents.
                 remove(retired)
@@ -99,8 +103,12 @@ def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
 
 
 def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
     with staged(path) as partial:
-        partial.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:

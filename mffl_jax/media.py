@@ -85,17 +85,23 @@ class Frame:
 
 def is_clutter(path: Path) -> bool:
     """What operating systems and archivers leave among a user's files."""
-    return path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+    return path.name.startswith(".") or path.name in (
+        "__MACOSX",
+        "@eaDir",
+        "$RECYCLE.BIN",
+        "System Volume Information",
+        "lost+found",
+    )
 
 
-def find_files(folder: Path) -> list[Path]:
+def _refuse(error: OSError) -> None:
+    raise error
+
+
+def find_files(folder: Path, on_error: Callable[[OSError], None] = _refuse) -> list[Path]:
     """Every file under `folder` but clutter, in the same order on every machine."""
-
-    def refuse(error: OSError) -> None:
-        raise error
-
     found: list[Path] = []
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+    for parent, folders, names in os.walk(folder, onerror=on_error, followlinks=True):
         here = Path(parent)
         # A link to an enclosing folder would be walked for ever.
         folders[:] = [
@@ -111,8 +117,8 @@ def is_media(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 
-def media_files(root: Path) -> list[Path]:
-    files = find_files(root)
+def media_files(root: Path, on_error: Callable[[OSError], None] = _refuse) -> list[Path]:
+    files = find_files(root, on_error)
     expected = (".csv", ".txt", ".md", ".json", ".xml", ".db", ".ini", ".pdf")
     if others := [file for file in files if not is_media(file) and file.suffix.lower() not in expected]:
         _log.warning(
@@ -140,6 +146,12 @@ def decode_frames(file: BinaryIO, name: str, threads: int = 0) -> Iterator[Frame
         return
     # No protocol is allowed, so a playlist under a video's name cannot reach other files or the network.
     with _opened(file, name, {"protocol_whitelist": "none"}) as (container, stream):
+        # Small extra tracks are thumbnails or depth maps.
+        others = [track for track in _video_tracks(container) if track.index != stream.index]
+        if any(8 * track.width * track.height > stream.width * stream.height for track in others):
+            raise MediaError(
+                f"{name} has several video tracks. Save each alone, as in: ffmpeg -i IN -map 0:v:1 -c copy OUT"
+            )
         stream.thread_type, stream.thread_count = "AUTO", threads
         end = 0.0
         for frame in _timed_frames(container, stream, name):
@@ -247,12 +259,18 @@ def _opened(source: Any, name: str, options: dict[str, str], timeout: float | No
         reason = getattr(error, "strerror", None) or "unknown format"
         raise MediaError(f"{name} cannot be opened as an image or video ({reason}).") from None
     with container:
-        moving = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
+        tracks = _video_tracks(container)
         # FFmpeg would draw a text file as a video.
-        if not moving or moving[0].codec_context is None or container.format.name == "tty":
+        if not tracks or container.format.name == "tty":
             raise MediaError(f"{name} has no video.")
-        _check_size(moving[0].width, moving[0].height, MAX_VIDEO_PIXELS, name)
-        yield container, moving[0]
+        stream = max(tracks, key=lambda track: track.width * track.height)
+        _check_size(stream.width, stream.height, MAX_VIDEO_PIXELS, name)
+        yield container, stream
+
+
+def _video_tracks(container: Any) -> list[Any]:
+    cover_art = av.stream.Disposition.attached_pic
+    return [track for track in container.streams.video if track.codec_context and not track.disposition & cover_art]
 
 
 def _timed_frames(container: Any, stream: Any, name: str) -> Iterator[Frame]:
@@ -283,10 +301,11 @@ def _promised_seconds(container: Any, stream: Any) -> float:
     """The video's length by its header, or 0. The container's own length may be the sound's."""
     start = float((stream.start_time or 0) * stream.time_base)
     kind = container.format.name.split(",")[0]
-    if kind == "matroska":
+    if kind in ("matroska", "flv"):
         if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
             return 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3]) - start
-        return (container.duration or 0) / av.time_base - start if len(container.streams) == 1 else 0.0
+        alone = kind == "flv" or len(container.streams) == 1
+        return (container.duration or 0) / av.time_base - start if alone else 0.0
     # An AVI that was written to a pipe claims 2**30 frames.
     ticks = {"mov": stream.duration or 0, "avi": stream.frames % 2**30}.get(kind, 0)
     return float(ticks * stream.time_base)

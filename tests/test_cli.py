@@ -100,9 +100,12 @@ def test_a_model_that_cannot_be_built_says_why_and_leaves_the_folder_usable(mffl
     ("url", "shown"),
     [
         ("rtsp://admin:p@ss/w#rd 1@10.0.0.2:554/a", "rtsp://10.0.0.2:554/a"),
-        ("http://cam/video.cgi?user=a&pwd=secret&size=2", "http://cam/video.cgi?user=a&pwd=***&size=2"),
+        ("http://cam/video.cgi?user=a&pwd=secret&size=2", "http://cam/video.cgi?***"),
         ("rtsp://cam/user=a_password=secret_channel=1", "rtsp://cam/user=a_password=***"),
-        ("http://cam/v?loginpas=se@cret", "http://cam/v?loginpas=***"),
+        ("http://cam/v?loginpas=se@cret", "http://***"),
+        ("rtsp://admin:secretkey=@cam/s", "rtsp://cam/s"),
+        ("rtsp://cam/user_admin_password_secret_1", "rtsp://cam/user_admin_password_***"),
+        ("http://cam/v?x=se cr&et", "http://cam/v?***"),
     ],
 )
 def test_credentials_are_taken_out_of_urls(url, shown):

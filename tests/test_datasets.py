@@ -135,7 +135,17 @@ def test_all_real_outdoor_fire_files_load_and_no_exact_copy_crosses(shared):
     assert len(seen) < 788
 
 
-@pytest.mark.parametrize("pattern", ["{s}/{c}/{f}", "{c}/{s}/{f}", "wrapper/more/{s}/{c}/{f}"])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{s}/{c}/{f}",
+        "{c}/{s}/{f}",
+        "wrapper/more/{s}/{c}/{f}",
+        "{s}/videos/{c}/{f}",
+        "{c}/clips/{s}/{f}",
+        "site {f}/{s}/{c}/{f}",
+    ],
+)
 def test_own_folders_with_clutter_odd_names_and_a_class_missing_from_a_split(tmp_path, pattern):
     files = [
         ("Train", "FIRE", "a b.MP4"),
@@ -163,6 +173,16 @@ def test_clips_named_for_one_video_stay_together_and_copies_across_given_splits_
     given = tree(tmp_path / "b", ["train/fire/a.png", "train/normal/b.png", "test/fire/c.png"])
     shutil.copy(given / "train/fire/a.png", given / "test/fire/d.png")
     assert build("folder", given).crossing_copies == [{"train": "train/fire/a.png", "test": "test/fire/d.png"}]
+
+
+def test_numbered_folders_take_names_and_a_subfolder_of_frames_stays_together(tmp_path):
+    tree(
+        tmp_path,
+        [f"{label}/video {label}{video}/{frame}.png" for label in "01" for video in range(3) for frame in range(3)],
+    )
+    dataset = build("folder", tmp_path, classes=("normal", "fire"))
+    assert dataset.counts == {split: {"normal": 3, "fire": 3} for split in ("train", "validation", "test")}
+    assert len({(name.rsplit("/", 1)[0], split) for name, split in splits_by_name(dataset).items()}) == 6
 
 
 def test_a_changed_source_is_built_anew_and_an_unchanged_one_is_not(tmp_path):
@@ -232,6 +252,7 @@ def test_splits_keep_groups_whole_and_ignore_the_order_of_files(items, random):
     rows = [(f"file{i}", label, group) for i, (label, group) in enumerate(items)]
     chosen = dict(zip(rows, split_groups(*zip(*rows, strict=True), PAPER_RATIO), strict=True))
     assert len({(row[2], split) for row, split in chosen.items()}) == len({row[2] for row in rows})
+    assert {row[1] for row, split in chosen.items() if split == "train"} == {row[1] for row in rows}
     random.shuffle(rows)
     assert split_groups(*zip(*rows, strict=True), PAPER_RATIO) == [chosen[row] for row in rows]
 

@@ -119,7 +119,7 @@ def test_every_frame_of_an_animation_is_seen(tmp_path, kind):
     assert len(list(read_frames(tmp_path / "a.png"))) == 4
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.flv"])
 @pytest.mark.parametrize("share", [0.4, 0.6])
 def test_a_truncated_video_is_never_taken_for_whole(tmp_path, name, share):
     frames, options = [picture(i) for i in range(60)], {"movflags": "faststart"} if name == "a.mp4" else None
@@ -150,6 +150,14 @@ def test_files_that_are_not_pictures_are_named(tmp_path):
             list(read_frames(tmp_path / name))
     with pytest.raises(MediaError, match=r"sound\.mp4 has no video"):
         list(read_frames(tmp_path / "sound.mp4"))
+
+
+def test_a_second_camera_in_one_file_is_not_passed_over(tmp_path):
+    with av.open(str(tmp_path / "a.mkv"), "w") as container:
+        for stream in [container.add_stream("ffv1", 10, width=64, height=48) for _ in range(2)]:
+            container.mux([*stream.encode(av.VideoFrame.from_ndarray(FRAMES[0], format="rgb24")), *stream.encode()])
+    with pytest.raises(MediaError, match="several video tracks"):
+        first(tmp_path / "a.mkv")
 
 
 def test_pictures_past_the_limit_are_refused_from_their_header(tmp_path, monkeypatch):

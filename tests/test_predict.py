@@ -110,6 +110,14 @@ def test_bad_files_do_not_stop_a_folder_and_are_never_called_normal(tmp_path, mf
     assert rows[-1]["label"] == "fire" and rows[-2]["end"] < 3.1
 
 
+def test_a_name_that_is_not_utf_8_and_an_alarm_on_a_mostly_normal_image(tmp_path, mffl, model):
+    save_image(tmp_path / "in" / "caf\udce9.png", scene())
+    code, out, _ = mffl(
+        "predict", tmp_path / "in", "--model", model, "--annotate", tmp_path / "out", "--threshold", 0.01
+    )
+    assert code == 0 and "normal 96%, but ALARM" in out and len(list((tmp_path / "out").iterdir())) == 1
+
+
 def test_outputs_that_are_not_finite_are_an_error_not_normal():
     model = colour_model()
     model.variables["params"]["head"]["bias"][1] = np.nan

@@ -88,6 +88,12 @@ def test_a_finished_run_is_left_alone_and_other_settings_are_refused(finished, t
     assert "dataset has changed" in mffl(*train, finished, f"--config.data.source={other}")[2]
     assert "on 6 examples" in mffl("eval", finished, f"--config.data.source={other}")[1]
     assert {path: path.stat().st_mtime_ns for path in before} == before
+    shutil.copy(next(other.glob("train/fire/*")), other / "test/fire/moved.mp4")
+    assert "trained or chosen on 1 of these 7" in mffl("eval", finished, f"--config.data.source={other}")[2]
+    restart = [f"--config.data.source={other}", f"--config.init.weights={finished}"]
+    assert "trained or chosen on 1" in mffl(*train, tmp_path / "next", *restart)[2]
+    shutil.rmtree(other / "train/fire")
+    assert "each with training examples" in mffl(*train, tmp_path / "next", restart[0])[2]
     assert "is not a run" in mffl(*train, other)[2]
     with RunFolder(finished).locked():
         assert "Another process" in mffl(*train, finished)[2]
@@ -118,6 +124,7 @@ def test_a_damaged_checkpoint_is_reported_and_the_one_before_resumes_on_fewer_de
     run = unfinished_copy(finished, tmp_path / "run")
     largest = max((path for path in (run / "checkpoints/12").rglob("d/*")), key=lambda path: path.stat().st_size)
     largest.write_bytes(largest.read_bytes()[:100])
+    (run / "metrics.jsonl").write_bytes(bytes(9) + b"\n" + (run / "metrics.jsonl").read_bytes() + b'{"step": 1')
     _, err = finish(start(*train, run, devices=1))
     assert "checkpoints/12 is damaged" in err and "on 1 x cpu: steps 11 to 12" in err
     assert losses(run) == pytest.approx(losses(finished), rel=1e-4)
@@ -235,6 +242,6 @@ def test_a_killed_sweep_repeats_no_finished_run_and_gives_the_same_table(tiny, m
     _, _, err = mffl(*command, tmp_path / "killed")
     assert err.count("steps ") == 1 and "steps 0 " not in err
     for name in ("table.md", "table.csv", "table.tex"):
-        assert len({path.read_text() for path in tmp_path.glob(f"*/mine-*/{name}")}) == 1
-    assert "A\\_1 & 2" in next(tmp_path.glob("whole/*/table.tex")).read_text()
-    assert "'=Theirs" in next(tmp_path.glob("whole/*/table.csv")).read_text()
+        assert len({path.read_text() for path in tmp_path.glob(f"*/tables/mine-*/{name}")}) == 1
+    assert "A\\_1 & 2" in next(tmp_path.glob("whole/tables/*/table.tex")).read_text()
+    assert "'=Theirs" in next(tmp_path.glob("whole/tables/*/table.csv")).read_text()

@@ -15,4 +15,4 @@ class Folder(FireBuilder):
     @classmethod
     def list_examples(cls, root: Path, options: BuildOptions) -> list[Example]:
         tables = [root] if root.is_file() else [root / name for name in options.lists]
-        return layouts.from_lists(tables, options.classes) if tables else layouts.from_folders(root)
+        return layouts.from_lists(tables, options.classes) if tables else layouts.from_folders(root, options.classes)

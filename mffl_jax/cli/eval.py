@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from mffl_jax.config import load_config, load_stored_config
     from mffl_jax.data.dataset import open_dataset
-    from mffl_jax.evaluation.evaluate import classifier_for, predict_split
+    from mffl_jax.evaluation.evaluate import classifier_for, predict_split, refuse_seen
     from mffl_jax.evaluation.report import read_metrics, report_folder, write_report
     from mffl_jax.weights.folder import find_model, load_model
 
@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"{args.model} is not part of a run, so name the dataset with --config.")
     config = load_config(args.config, args.overrides) if args.config else load_stored_config(home, args.overrides)
     model, dataset = load_model(args.model), open_dataset(config.data)
+    refuse_seen(args.model, dataset, args.split)
     predictions = predict_split(classifier_for(model, config), dataset, args.split, model.spec.preprocessing.test_views)
     folder = args.out or report_folder(home, args.split, dataset)
     write_report(folder, predictions, dataset, home)

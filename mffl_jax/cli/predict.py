@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mffl_jax.inference.alarms import require_normal_class
+    from mffl_jax.inference.alarms import follows_gap, require_normal_class
     from mffl_jax.inference.annotate import Mark, write_annotated
     from mffl_jax.inference.predict import Failure
     from mffl_jax.inference.saliency import heat_mapper
@@ -44,9 +44,9 @@ def run(args: argparse.Namespace) -> int:
             if isinstance(result, Failure):
                 failure = result
                 continue
-            if end is not None and result.start is not None and result.start > end + _GAP_SECONDS:
+            if follows_gap(end, result):
                 printer.events(tracker.close())
-                printer.gap(end, result.start)
+                printer.gap(source, end, result.start)
             end = result.end
             printer.result(result)
             printer.events(tracker.update(result))
@@ -61,9 +61,6 @@ def run(args: argparse.Namespace) -> int:
         if marks:
             print(f"Wrote {write_annotated(Path(source), marks, args.annotate)}", file=sys.stderr)
     return 2 if failures else 0
-
-
-_GAP_SECONDS = 0.5
 
 
 class _Printer:
@@ -82,7 +79,10 @@ class _Printer:
             return
         start, peak = result.start, result.probabilities[result.label]
         if start is None or result.end is None:
-            print(f"{result.source}: {result.label} {peak:.0%}", flush=True)
+            # The likeliest class may be normal while fire and smoke together are likelier.
+            doubt = result.label == "normal" and result.alarm >= self._args.threshold
+            alarm = f", but ALARM: {result.alarm:.0%} that it is not" if doubt else ""
+            print(f"{result.source}: {result.label} {peak:.0%}{alarm}", flush=True)
             return
         if self._end is None:
             print(result.source)
@@ -92,10 +92,12 @@ class _Printer:
             self._flush()
         self._stretch, self._end = (start, result.end, result.label, peak), result.end
 
-    def gap(self, start: float, end: float) -> None:
+    def gap(self, source: str, start: float | None, end: float | None) -> None:
         if self._timeline:
             self._flush()
             print(f"  {_clock(start)} - {_clock(end)}  (no frames)")
+        else:
+            print(f"{source} has no frames from {_clock(start)} to {_clock(end)}.", file=sys.stderr)
 
     def events(self, events: "list[Event]") -> None:
         for event in events:

@@ -115,7 +115,8 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
         spool = Path(self.data_dir) / "spool"
         spool.mkdir()
         decoded, skipped = decode_all(self._examples, self._options.side, spool, self._options.skip_unreadable)
-        splits = self._choose_splits(decoded)
+        groups = copy_groups([item.look for item in decoded], [item.example.source for item in decoded]).tolist()
+        splits = self._choose_splits(decoded, groups)
         self._members = {name: [d for d, s in zip(decoded, splits, strict=True) if s == name] for name in SPLITS}
         self._members = {name: members for name, members in self._members.items() if members}
         super()._download_and_prepare(dl_manager, download_config)
@@ -127,30 +128,33 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
             digest=content.hexdigest(),
             names={split: [self._name(d.example) for d in members] for split, members in self._members.items()},
             labels={split: [d.example.label for d in members] for split, members in self._members.items()},
+            files={split: [d.digest[:8].hex() for d in members] for split, members in self._members.items()},
             paper_counts=self.PAPER_COUNTS,
             skipped=[printable(message) for message in skipped],
-            crossing_copies=self._crossing_copies(decoded, splits),
+            crossing_copies=self._crossing_copies(decoded, splits, groups),
         )
 
-    def _choose_splits(self, decoded: Sequence[Decoded]) -> list[str]:
+    def _choose_splits(self, decoded: Sequence[Decoded], groups: Sequence[int]) -> list[str]:
         """Given splits stay. Other examples fill the training split, and any split that was not given."""
         given = {item.example.split for item in decoded}
         ratio = {split: share for split, share in PAPER_RATIO.items() if split == "train" or split not in given}
         loose = [item for item in decoded if not item.example.split]
         chosen: Iterator[str] = iter(())
         if loose:
-            groups = copy_groups([item.look for item in loose], [item.example.source for item in loose])
+            own = [group for item, group in zip(decoded, groups, strict=True) if not item.example.split]
             names, labels = (
                 [self._name(item.example) for item in loose],
                 [item.example.label for item in loose],
             )
-            chosen = iter(split_groups(names, labels, groups.tolist(), ratio))
+            chosen = iter(split_groups(names, labels, own, ratio))
         return [item.example.split or next(chosen) for item in decoded]
 
-    def _crossing_copies(self, decoded: Sequence[Decoded], splits: Sequence[str]) -> list[dict[str, str]]:
-        """For each set of look-alike files that spans splits, one of its files from each split."""
+    def _crossing_copies(
+        self, decoded: Sequence[Decoded], splits: Sequence[str], numbers: Sequence[int]
+    ) -> list[dict[str, str]]:
+        """For each group that spans splits, one of its files from each split."""
         groups: dict[int, dict[str, str]] = defaultdict(dict)
-        for item, split, group in zip(decoded, splits, copy_groups([item.look for item in decoded]), strict=True):
+        for item, split, group in zip(decoded, splits, numbers, strict=True):
             groups[group].setdefault(split, self._name(item.example))
         return [members for members in groups.values() if len(members) > 1]
 

@@ -1,10 +1,12 @@
 """FSVR's construction for anyone's footage: long labelled videos become 2 s clips, split by source."""
 
+import bisect
 import itertools
 import math
 import re
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,14 +17,13 @@ from tqdm import tqdm
 from mffl_jax.data.copies import copy_groups, perceptual_hash
 from mffl_jax.data.layouts import labels_of
 from mffl_jax.data.parallel import thread_map
-from mffl_jax.data.preprocessing import resize, resize_short_side
+from mffl_jax.data.preprocessing import CLIP_SECONDS, resize, resize_short_side
 from mffl_jax.data.splits import split_groups
 from mffl_jax.data.tables import Row, read_table
 from mffl_jax.errors import UserError
-from mffl_jax.files import refuse_existing, remove, staged, write_csv
+from mffl_jax.files import remove, staged, write_csv
 from mffl_jax.media import Frame, MediaError, read_frames, write_video
 
-CLIP_SECONDS = 2.0
 _SLACK = 1e-3
 _LONGEST_PAUSE = 0.5  # seconds without a frame, inside a clip
 _SMALLEST_SIDE = 112
@@ -58,18 +59,20 @@ class CutOptions:
 
 def cut(tables: Sequence[Path], out: Path, options: CutOptions) -> tuple[dict[str, Counter[str]], Counter[str]]:
     """Writes out/split/class/clip.mp4. Returns the counts by split and class, and of drops by reason."""
-    refuse_existing(out)
     spans, sources = _read_spans(tables, options.classes)
-    with staged(out) as folder:
-        unsorted = folder / "unsorted"
+    with staged(out, replace=False) as folder:
+        unsorted, stop = folder / "unsorted", threading.Event()
 
         def cut_one(job: tuple[int, Path]) -> list[Clip | str] | MediaError:
             try:
-                return list(_cut_video(job[1], spans[job[1]], unsorted / str(job[0]), options))
+                frames = itertools.takewhile(lambda _: not stop.is_set(), read_frames(job[1], threads=1))
+                return list(_cut_video(job[1], frames, spans[job[1]], unsorted / str(job[0]), options))
             except MediaError as error:
                 return error
 
-        results = list(tqdm(thread_map(cut_one, enumerate(spans)), "Cutting", len(spans), disable=None, leave=False))
+        results = list(
+            tqdm(thread_map(cut_one, enumerate(spans), stop=stop), "Cutting", len(spans), disable=None, leave=False)
+        )
         if errors := [f"\n  {result}" for result in results if isinstance(result, MediaError)]:
             raise UserError(
                 f"{len(errors)} of {len(spans)} videos cannot be read, so nothing was cut:{''.join(errors)}"
@@ -124,11 +127,10 @@ def _stretches(spans: Sequence[Span]) -> list[tuple[float, float]]:
     return joined
 
 
-def _label_problem(spans: Sequence[Span], start: float) -> tuple[str, str | None]:
+def _label_problem(inside: Sequence[Span], tables: set[int], start: float) -> tuple[str, str | None]:
     """A clip's label, and why it cannot be trusted, if so. Each file that labels the video has a say."""
     end = start + CLIP_SECONDS
-    inside = [span for span in spans if span.start < end - _SLACK and span.end > start + _SLACK]
-    by_table = [[span for span in inside if span.table == table] for table in {span.table for span in spans}]
+    by_table = [[span for span in inside if span.table == table] for table in tables]
     if any(len({span.label for span in own}) > 1 for own in by_table):
         return "", "label changes inside the clip"
     covered = all(any(a <= start + _SLACK and b >= end - _SLACK for a, b in _stretches(own)) for own in by_table)
@@ -136,28 +138,31 @@ def _label_problem(spans: Sequence[Span], start: float) -> tuple[str, str | None
     return inside[0].label, None if agreed else "label files disagree"
 
 
-def _cut_video(video: Path, spans: Sequence[Span], folder: Path, options: CutOptions) -> Iterator[Clip | str]:
+def _cut_video(
+    video: Path, source: Iterable[Frame], spans: Sequence[Span], folder: Path, options: CutOptions
+) -> Iterator[Clip | str]:
     """Yields each clip of the labelled stretches, or the reason that it was dropped."""
     stretches = [(start, math.floor((end - start + _SLACK) / CLIP_SECONDS)) for start, end in _stretches(spans)]
-    video_end = 0.0
+    video_end, tables = 0.0, {span.table for span in spans}
+    starts, ends = np.array([(span.start, span.end) for span in spans]).T
 
     def clip_start(frame: Frame) -> float | None:
         nonlocal video_end
         if frame.time is None:
             raise MediaError(f"{video} is an image, not a video.")
         video_end = frame.time + frame.duration
-        for start, count in stretches:
-            if 0 <= (index := (frame.time - start + _SLACK) // CLIP_SECONDS) < count:
-                return start + index * CLIP_SECONDS
-        return None
+        start, count = stretches[bisect.bisect(stretches, (frame.time + _SLACK, math.inf)) - 1]
+        index = (frame.time - start + _SLACK) // CLIP_SECONDS
+        return start + index * CLIP_SECONDS if 0 <= index < count else None
 
     seen, last_kept = 0, dict[str, np.ndarray]()
-    for start, group in itertools.groupby(read_frames(video, threads=1), clip_start):
+    for start, group in itertools.groupby(source, clip_start):
         if start is None:
             continue
         seen += 1
         frames = list(group)
-        label, problem = _label_problem(spans, start)
+        overlapping = np.flatnonzero((starts < start + CLIP_SECONDS - _SLACK) & (ends > start + _SLACK))
+        label, problem = _label_problem([spans[i] for i in overlapping.tolist()], tables, start)
         middle = frames[len(frames) // 2].pixels()
         thumbnail = resize(middle, 32, 32, antialias=True).astype(np.float32)
         times = [(frame.time or 0.0) - start for frame in frames]

@@ -64,6 +64,13 @@ class Dataset:
         """Random access to the split's raw TFDS examples; `read_record` opens one."""
         return self._builder.as_data_source(split)
 
+    def files(self, split: str) -> list[str]:
+        """A short digest of each example's bytes."""
+        return self._builder.info.metadata["files"].get(split, [])
+
+    def seen_in_training(self) -> set[str]:
+        return {*self.files("train"), *self.files("validation")} - set(self.files("test"))
+
     def index(self, split: str) -> tuple[list[str], list[str]]:
         """The names and classes of the split's examples, in the records' order."""
         if split not in self.sizes:
@@ -106,7 +113,11 @@ def build_dataset(name: str, source: str, options: BuildOptions) -> Dataset:
     if dataset.crossing_copies:
         example = " and ".join(dataset.crossing_copies[0].values())
         count = len(dataset.crossing_copies)
-        _log.warning("%d sets of copies or near copies cross the dataset's own splits, such as %s.", count, example)
+        _log.warning(
+            "%d sets of copies, near copies or clips of one source cross the dataset's own splits, such as %s.",
+            count,
+            example,
+        )
     return dataset
 
 

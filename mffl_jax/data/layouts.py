@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
 from mffl_jax.data.manifest import STANDARD_CLASSES, Example, class_name, split_name
@@ -21,25 +22,35 @@ def wrong_layout(root: Path, expected: str) -> UserError:
     return UserError(f"Expected {expected} in {root}, but found {shown or 'nothing'}.")
 
 
-def from_folders(root: Path) -> list[Example]:
-    """Reads class/file, split/class/file or class/split/file, inside any number of wrapping folders."""
+def from_folders(root: Path, classes: Sequence[str] = ()) -> list[Example]:
+    """Reads class/file, split/class/file or class/split/file, with any other folders around or between them."""
     files = media_files(root)
-    folders = [file.relative_to(root).parts[:-1] for file in files]
-    split = None
+    paths = [file.relative_to(root).parts[:-1] for file in files]
+    splits = [next(filter(None, map(split_name, reversed(parts))), None) for parts in paths]
+    folders = [tuple(part for part in parts if not split_name(part)) for parts in paths]
     while folders and all(len(parts) > 1 and parts[0] == folders[0][0] for parts in folders):
-        split = split_name(folders[0][0]) or split
         folders = [parts[1:] for parts in folders]
     if not any(folders):
         raise wrong_layout(root, "a folder of images or videos for each class")
-    examples = []
-    for file, parts in zip(files, folders, strict=True):
-        named = [name for part in parts[:2] if (name := split_name(part))]
-        labels = [part for part in parts[:2] if not split_name(part)]
-        if not labels:
+    # In site/fire/file the class is not the first folder.
+    depths = [
+        next((i for i, part in enumerate(parts) if class_name(part) in STANDARD_CLASSES), None) for parts in folders
+    ]
+    examples, subfolders = [], []
+    for file, parts, split, depth in zip(files, folders, splits, depths, strict=True):
+        if not parts:
             raise UserError(f"{file} is in no class folder. Move it into one, or out of {root}.")
-        examples.append(Example(file, class_name(labels[0]), named[0] if named else split))
+        if depth is None and any(depths):
+            raise UserError(
+                f"{file} is in no normal, fire or smoke folder, while other files are, below the top level. "
+                "Put the class folders at the top."
+            )
+        name = parts[depth or 0]
+        label = _label_of(Row(str(file.parent), file, {"label": name}), classes) if classes else class_name(name)
+        examples.append(Example(file, label, split))
+        subfolders.append("/".join(parts[(depth or 0) + 1 :]).lower() or None)
     _check_splits_everywhere(examples)
-    return with_sources(examples)
+    return with_sources(examples, subfolders)
 
 
 def from_list(table: Path, classes: Sequence[str], split: str | None = None) -> list[Example]:
@@ -93,15 +104,18 @@ def _label_of(row: Row, classes: Sequence[str]) -> str:
     return class_name(classes[number])
 
 
-def with_sources(examples: list[Example]) -> list[Example]:
-    """Takes `yard_001.mp4` and `yard_002.mp4` for clips of one video, unless that leaves too few to split."""
+def with_sources(examples: list[Example], subfolders: Sequence[str | None] = ()) -> list[Example]:
+    """Takes a class's subfolder, or else names like `yard_001.mp4`, for one source, if enough are left to split."""
     if any(example.source or example.split for example in examples):
         return examples
-    guessed = [replace(example, source=_source_by_name(example.path)) for example in examples]
-    sources = defaultdict(set)
-    for example in guessed:
-        sources[example.label].add(example.source or example.path)
-    return guessed if min(map(len, sources.values())) >= _FEWEST_SOURCES else examples
+    names = [_source_by_name(example.path) for example in examples]
+    for guesses in ([folder or name for folder, name in zip_longest(subfolders, names)], names):
+        sources = defaultdict(set)
+        for example, guess in zip(examples, guesses, strict=True):
+            sources[example.label].add(guess or example.path)
+        if min(map(len, sources.values())) >= _FEWEST_SOURCES:
+            return [replace(example, source=guess) for example, guess in zip(examples, guesses, strict=True)]
+    return examples
 
 
 def _source_by_name(path: Path) -> str | None:

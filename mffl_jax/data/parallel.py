@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Event
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -15,8 +16,13 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def thread_map(function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0) -> Iterator[Result]:
-    """Like `map`, on threads: PyAV and OpenCV release the GIL. At most `ahead` results wait to be taken."""
+def thread_map(
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0, stop: Event | None = None
+) -> Iterator[Result]:
+    """Like `map`, on threads: PyAV and OpenCV release the GIL. At most `ahead` results wait to be taken.
+
+    `stop` is set when no more are wanted, as after Ctrl-C, so that a long `function` can give up.
+    """
     pool = ThreadPoolExecutor(core_count())
     pending: deque[Future[Result]] = deque()
     try:
@@ -27,6 +33,8 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item], ahead:
         while pending:
             yield pending.popleft().result()
     finally:
+        if stop:
+            stop.set()
         pool.shutdown(cancel_futures=True)
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import cv2
 import numpy as np
 
+CLIP_SECONDS = 2.0  # the length of FSVR's clips, and so of what `cut` writes and `predict` judges
+
 
 @dataclass(frozen=True)
 class Preprocessing:

@@ -39,7 +39,9 @@ def split_groups(
         # But a class's last groups go to the splits that would otherwise have none of it.
         lacking = held == 0
         last_chance = (count > 0) & (groups_left <= lacking.sum(axis=0))
-        best = np.lexsort((fullness, ~(lacking & last_chance).any(axis=1)))[0]
+        needy = (lacking & last_chance).any(axis=1)
+        # The first split, which is for training, has the first claim.
+        best = 0 if needy[0] else np.lexsort((fullness, ~needy))[0]
         held[best] += count
         groups_left -= count > 0
         for index in indices:

@@ -1,6 +1,7 @@
 """Runs a model over a split. Every example counts once, at any batch size and on any number of hosts."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from mffl_jax.data.parallel import core_count
 from mffl_jax.data.pipeline import evaluation_clips
 from mffl_jax.errors import UserError
 from mffl_jax.inference.classifier import Classifier
-from mffl_jax.weights.folder import Model
+from mffl_jax.weights.folder import Model, describe_model
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,17 @@ class Predictions:
 
 def classifier_for(model: Model, config: ConfigDict) -> Classifier:
     return Classifier(model, config.eval.batch_size, config.train.precision, config.model.plain_convolutions)
+
+
+def refuse_seen(model: Path, dataset: Dataset, split: str) -> None:
+    """Adding files to a dataset redraws its split, which can move a model's training files into the test set."""
+    seen = set(describe_model(model)["notes"].get("seen", ())) if split == "test" else set()
+    if leaked := [i for i, digest in enumerate(dataset.files(split)) if digest in seen]:
+        raise UserError(
+            f"{model} was trained or chosen on {len(leaked)} of these {dataset.sizes[split]} test files, such as "
+            f"{dataset.index(split)[0][leaked[0]]}. Put files that it has not seen in a test/ folder, and the rest in "
+            "train/ and val/. The test/predictions.csv of its report lists those that it was tested on before."
+        )
 
 
 def predict_split(classifier: Classifier, dataset: Dataset, split: str, views: int) -> Predictions:

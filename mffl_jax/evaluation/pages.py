@@ -14,7 +14,7 @@ from mffl_jax.data.parallel import thread_map
 from mffl_jax.data.preprocessing import resize, view_indices
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.metrics import percent
-from mffl_jax.files import staged
+from mffl_jax.files import write_text
 from mffl_jax.media import encode_jpeg
 
 _GALLERY_SIZE = 12
@@ -33,8 +33,7 @@ def write_page(path: Path, template: str, **content: Any) -> None:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters.update(percent=percent, inline=_data_url)
-    with staged(path) as partial:
-        partial.write_text(environment.get_template(f"{template}.html.jinja").render(content), encoding="utf-8")
+    write_text(path, environment.get_template(f"{template}.html.jinja").render(content))
 
 
 def mistakes(predictions: Predictions, dataset: Dataset | None) -> dict[str, list[Exhibit]]:

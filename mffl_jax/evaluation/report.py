@@ -1,5 +1,6 @@
 """A report's folder: metrics.json, predictions.csv, the confusion matrix as a picture, and a page to look at."""
 
+import contextlib
 import csv
 import json
 from pathlib import Path
@@ -13,6 +14,7 @@ from mffl_jax.evaluation import figures, pages
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.metrics import confusion_matrix, summarize
 from mffl_jax.files import read_json, staged, write_csv, write_json
+from mffl_jax.weights.folder import describe_model
 
 FORMAT_VERSION = 1
 
@@ -52,11 +54,11 @@ def write_report(folder: Path, predictions: Predictions, dataset: Dataset, run: 
 
 
 def report_folder(model: Path, split: str, dataset: Dataset) -> Path:
-    """Where `eval` writes. A report on other data never replaces the one that is there."""
+    """Where `eval` writes. A report on other data than the model's own gets another folder."""
+    is_own = describe_model(model)["notes"].get("dataset", dataset.digest) == dataset.digest
     folder = model / "report" / split
-    if (folder / "metrics.json").is_file() and read_metrics(folder)["dataset"]["digest"] != dataset.digest:
-        return folder.with_name(f"{split}-{dataset.digest[:8]}")
-    return folder
+    taken = (folder / "metrics.json").is_file() and read_metrics(folder)["dataset"]["digest"] != dataset.digest
+    return folder if is_own and not taken else folder.with_name(f"{split}-{dataset.digest[:8]}")
 
 
 def read_metrics(folder: Path) -> dict[str, Any]:
@@ -84,6 +86,9 @@ def read_predictions(folder: Path) -> Predictions:
 
 
 def read_history(run: Path) -> list[dict[str, Any]]:
-    """The rows of a run's metrics.jsonl. A killed run may have left half a line at the end."""
-    path = run / "metrics.jsonl"
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.is_file() else []
+    """The rows of a run's metrics.jsonl, less any that a crash left broken."""
+    path, rows = run / "metrics.jsonl", []
+    for line in path.read_bytes().splitlines() if path.is_file() else ():
+        with contextlib.suppress(ValueError):
+            rows.append(json.loads(line))
+    return rows

@@ -60,8 +60,8 @@ def plan(name: str, workdir: Path, overrides: Sequence[str] = (), seeds: int | N
 
     planned = [(row, [] if row.overrides is None else runs_of(row)) for row in rows]
     # Other overrides or rows give another table, which must not replace this one.
-    variant = f"-{_digest((sorted(overrides), only))[:6]}" if overrides or only else ""
-    return Plan(sweep, planned, overrides, workdir / f"{Path(name).stem}{variant}")
+    variant = f"-{_digest((sorted(overrides), only, seeds))[:6]}" if overrides or only or seeds else ""
+    return Plan(sweep, planned, overrides, workdir / "tables" / f"{Path(name).stem}{variant}")
 
 
 def run_all(planned: Plan) -> dict[Path, str]:

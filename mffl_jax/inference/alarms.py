@@ -15,6 +15,7 @@ from mffl_jax.media import encode_jpeg
 _log = logging.getLogger(__name__)
 # An alarm holds until the odds fall to this share of the threshold's.
 _RELEASE_ODDS = 1 / 3
+_GAP_SECONDS = 0.5
 
 
 class Trigger:
@@ -120,6 +121,11 @@ class Tracker:
                 _log.error("Could not save %s: %s", path, error.strerror)
         label = _alarm_class(worst)
         return Event(kind, worst.source, episode.start, episode.end, label, episode.peak, episode.snapshot, quiet)
+
+
+def follows_gap(previous_end: float | None, result: Result) -> bool:
+    """Whether a video has no frames between the last window and this one."""
+    return previous_end is not None and result.start is not None and result.start > previous_end + _GAP_SECONDS
 
 
 def require_normal_class(classes: Sequence[str]) -> None:

@@ -1,22 +1,21 @@
 """Chooses an alarm threshold from footage in which nothing burns."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, gammaincinv
 
+from mffl_jax.data.preprocessing import CLIP_SECONDS
 from mffl_jax.errors import UserError
-from mffl_jax.inference.alarms import Trigger
+from mffl_jax.inference.alarms import Trigger, follows_gap
 from mffl_jax.inference.predict import Result
-from mffl_jax.inference.windows import WINDOW_SECONDS
 
 # From 0.9999 down to 0.1, evenly in log-odds.
 _THRESHOLDS = np.unique(expit(np.linspace(-2.197, 9.21, 150)).round(4))[::-1].tolist()
 # A long false alarm counts again each minute. Otherwise an alarm that never ends would fit any budget.
-_WINDOWS_PER_ALARM = round(60 / WINDOW_SECONDS)
+_WINDOWS_PER_ALARM = round(60 / CLIP_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -30,20 +29,23 @@ class Calibration:
 
 def calibrate(results: Iterable[Result], per_day: float, persistence: int) -> Calibration:
     """The lowest threshold, and so the most sensitive, that keeps the footage within the budget."""
-    scores, hours = defaultdict(list), 0.0
+    stretches: list[tuple[str, list[float]]] = []  # of unbroken video
+    hours, end = 0.0, None
     for result in results:
         if result.start is None or result.end is None:
             raise UserError(f"{result.source} is an image. Calibration needs video, to count alarms over time.")
-        scores[result.source].append(result.alarm)
-        hours += (result.end - result.start) / 3600
+        if not stretches or stretches[-1][0] != result.source or follows_gap(end, result):
+            stretches.append((result.source, []))
+        stretches[-1][1].append(result.alarm)
+        hours, end = hours + (result.end - result.start) / 3600, result.end
     chosen = None
     for threshold in _THRESHOLDS:
-        count = sum(count_alarms(own, threshold, persistence) for own in scores.values())
+        count = sum(count_alarms(own, threshold, persistence) for _, own in stretches)
         if count > per_day * hours / 24:
             break
         chosen = threshold, count
     if chosen is None:
-        worst = max(scores, key=lambda source: max(scores[source]))
+        worst = max(stretches, key=lambda stretch: max(stretch[1]))[0]
         raise UserError(
             f"No threshold keeps this footage quiet: the model is sure of fire or smoke in {worst}. Mask the cause "
             "with --ignore, describe it as normal in --prompts, or fine-tune on it."

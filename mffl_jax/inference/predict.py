@@ -1,6 +1,7 @@
 """Classifies images, videos and folders: the whole frame, for the whole duration."""
 
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from mffl_jax.data.manifest import printable
 from mffl_jax.data.parallel import one_ahead
 from mffl_jax.data.preprocessing import gather, view_indices
 from mffl_jax.inference.classifier import Classifier
@@ -104,11 +104,14 @@ class Detector:
 
     def _read(self, paths: Iterable[Path]) -> Iterator[_Looks | Failure]:
         for path in paths:
-            files = media_files(path) if path.is_dir() else [path]
-            if not files:
-                yield Failure(printable(str(path)), MediaError(f"{path} has no images or videos in it."))
+            errors: list[OSError] = []
+            files = media_files(path, errors.append) if os.path.isdir(path) else [path]  # noqa: PTH112  # never raises
+            for refusal in errors:
+                yield Failure(refusal.filename, MediaError(f"{refusal.filename}: {refusal.strerror}."))
+            if not files and not errors:
+                yield Failure(str(path), MediaError(f"{path} has no images or videos in it."))
             for file in files:
-                source = printable(str(file))
+                source = str(file)
                 try:
                     for window in split_windows(read_frames(file)):
                         yield self._look(source, window)

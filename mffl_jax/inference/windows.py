@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from mffl_jax.data.preprocessing import CLIP_SECONDS
 from mffl_jax.media import Frame, MediaError
 
-WINDOW_SECONDS = 2.0  # the length of the papers' clips
 _MOST_FRAMES = 256
 
 
@@ -33,8 +33,8 @@ def split_windows(frames: Iterable[Frame]) -> Iterator[Window]:
                 return
             if not held:
                 origin = frame.time
-            if (position := (frame.time - origin + 1e-4) // WINDOW_SECONDS) > index:
-                yield _window(held, origin + index * WINDOW_SECONDS, end)
+            if (position := (frame.time - origin + 1e-4) // CLIP_SECONDS) > index:
+                yield _window(held, origin + index * CLIP_SECONDS, end)
                 held, index, count, stride = [], position, 0, 1
             if count % stride == 0:
                 held.append(frame)
@@ -44,13 +44,13 @@ def split_windows(frames: Iterable[Frame]) -> Iterator[Window]:
     except MediaError as error:
         failure = error
     if held:
-        yield _window(held, origin + index * WINDOW_SECONDS, end, ends_video=index > 0)
+        yield _window(held, origin + index * CLIP_SECONDS, end, ends_video=index > 0)
     if failure:
         raise failure
 
 
 def _window(frames: list[Frame], start: float, end: float, ends_video: bool = False) -> Window:
     """Its times are those of the grid, less any part that its frames do not cover."""
-    first, limit, slack = frames[0].time or 0.0, start + WINDOW_SECONDS, 2 * frames[0].duration
+    first, limit, slack = frames[0].time or 0.0, start + CLIP_SECONDS, 2 * frames[0].duration
     end = limit if end > limit - (0 if ends_video else slack) and len(frames) > 1 else min(end, limit)
     return Window(round(first if first > start + slack else start, 3), round(end, 3), frames, ends_video)

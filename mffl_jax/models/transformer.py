@@ -54,7 +54,7 @@ class Attention(nn.Module):
         q, k, v = jnp.split(rows @ kernel, 3, axis=1)
         q, k, v = (part.reshape(by_head).swapaxes(1, 2) for part in (q + query_bias.astype(x.dtype), k, v))
         scores = jnp.einsum("nhqd,nhkd->nhqk", q, k[:, :, :length], preferred_element_type=jnp.float32)
-        visible = jnp.tri(*scores.shape[2:], dtype=bool) if self.causal else None
+        visible = jnp.tri(x.shape[1], length, dtype=bool) if self.causal else None
         weights = nn.softmax(scores * q.shape[-1] ** -0.5, where=visible).astype(x.dtype)
         return (weights @ v[:, :, :length]).swapaxes(1, 2).reshape(x.shape)
 

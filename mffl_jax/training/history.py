@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import time
 from pathlib import Path
 
 from tensorboardX import SummaryWriter
@@ -10,7 +11,7 @@ from tqdm import tqdm
 
 from mffl_jax import devices
 from mffl_jax.evaluation.report import read_history
-from mffl_jax.files import staged
+from mffl_jax.files import write_text
 
 _log = logging.getLogger(__name__)
 
@@ -26,8 +27,7 @@ class History:
         path = folder / "metrics.jsonl"
         # Steps after the checkpoint are about to be taken again.
         kept = [row for row in read_history(folder) if 0 < start >= row["step"]]
-        with staged(path) as partial:
-            partial.write_text("".join(json.dumps(row) + "\n" for row in kept))
+        write_text(path, "".join(json.dumps(row) + "\n" for row in kept))
         self._file = path.open("a", buffering=1)
         self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=start + 1)
         self._bar = tqdm(
@@ -61,6 +61,6 @@ class History:
     def _write(self, step: int, split: str, metrics: dict[str, float]) -> None:
         # A skipped float16 step has no gradient norm, and JSON has no infinity.
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        self._file.write(json.dumps({"step": step, "split": split, **finite}) + "\n")
+        self._file.write(json.dumps({"step": step, "split": split, "time": round(time.time(), 3), **finite}) + "\n")
         for name, value in finite.items():
             self._board.add_scalar(f"{split}/{name}", value, step)

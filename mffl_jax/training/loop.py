@@ -21,14 +21,14 @@ from mffl_jax.data.dataset import Dataset, open_dataset
 from mffl_jax.data.parallel import one_ahead
 from mffl_jax.data.pipeline import Share, training_batches, worker_count
 from mffl_jax.errors import UserError
-from mffl_jax.evaluation.evaluate import classifier_for, predict_split
+from mffl_jax.evaluation.evaluate import classifier_for, predict_split, refuse_seen
 from mffl_jax.evaluation.report import read_metrics, write_report
 from mffl_jax.files import remove
 from mffl_jax.inference.classifier import Classifier
 from mffl_jax.training import checkpoints
 from mffl_jax.training.history import History
 from mffl_jax.training.run_folder import RunFolder
-from mffl_jax.training.start import starting_model
+from mffl_jax.training.start import source_folder, starting_model
 from mffl_jax.training.step import Metrics, TrainState, check_batch_size, initial_state, make_train_step
 from mffl_jax.weights.folder import Model, ModelSpec, describe_model, load_model, save_model
 
@@ -45,13 +45,9 @@ def train(config: ConfigDict, workdir: Path) -> tuple[Path, dict[str, Any]]:
     with run.locked():
         run.check_config(config)
         dataset = open_dataset(config.data)
-        if len(dataset.classes) < 2 or "train" not in dataset.sizes:
-            raise UserError(
-                f"Training needs a train split and two classes or more, but the dataset has {dataset.counts}."
-            )
-        run.begin(config, dataset.digest)
-        split = next(name for name in ("test", "validation", "train") if name in dataset.sizes)
-        report = run.path / "report" / split
+        _check_trainable(config, dataset)
+        run.begin(config, dataset)
+        report, split = run.report, run.report.name
         if not (run.finished and (report / "metrics.json").is_file()):
             classifier = None
             if not run.finished:
@@ -68,6 +64,15 @@ def train(config: ConfigDict, workdir: Path) -> tuple[Path, dict[str, Any]]:
                 write_report(report, predictions, dataset, run.path)
             devices.wait_for_hosts()
         return report, read_metrics(report)
+
+
+def _check_trainable(config: ConfigDict, dataset: Dataset) -> None:
+    if len(dataset.classes) < 2 or set(dataset.counts.get("train", ())) != set(dataset.classes):
+        raise UserError(
+            f"Training needs two classes or more, each with training examples. The dataset has {dataset.counts}."
+        )
+    if source := source_folder(config):
+        refuse_seen(source, dataset, "test")
 
 
 def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
@@ -152,6 +157,8 @@ class _Selection:
         self._dataset, self._run = dataset, run
         self.classifier = classifier_for(model, config)
         self._best: list[float] = []
+        inherited = describe_model(source)["notes"].get("seen", ()) if (source := source_folder(config)) else ()
+        self._history = {"dataset": dataset.digest, "seen": sorted({*inherited, *dataset.seen_in_training()})}
         # The score is stored with the model, so that the two cannot disagree after a crash.
         if resumed and any(run.path.glob("*model/model.json")):
             self._best = describe_model(run.path)["notes"]["score"]
@@ -167,7 +174,11 @@ class _Selection:
         if score > self._best or (last and not validation):
             self._best = score
             if devices.is_primary():
-                save_model(self._run.model, Model(self.classifier.spec, variables), {"step": step, "score": score})
+                save_model(
+                    self._run.model,
+                    Model(self.classifier.spec, variables),
+                    {"step": step, "score": score, **self._history},
+                )
         return validation
 
 

@@ -10,6 +10,8 @@ from ml_collections import ConfigDict
 
 from mffl_jax import devices
 from mffl_jax.config import flatten
+from mffl_jax.data.dataset import Dataset
+from mffl_jax.data.manifest import SPLITS
 from mffl_jax.errors import UserError
 from mffl_jax.files import read_json, write_json
 from mffl_jax.media import is_clutter
@@ -42,6 +44,11 @@ class RunFolder:
     def has_progress(self) -> bool:
         return self.finished or bool(saved_steps(self.checkpoints))
 
+    @property
+    def report(self) -> Path:
+        """The folder of the report that ends the run."""
+        return self.path / "report" / read_json(self._status, FORMAT_VERSION)["report_split"]
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Holds the folder for this run alone. It must be a run already, or empty."""
@@ -68,12 +75,18 @@ class RunFolder:
                 "Restore them to resume it, or start a new run with --workdir."
             )
 
-    def begin(self, config: ConfigDict, dataset_digest: str) -> None:
-        if self.has_progress and read_json(self._status, FORMAT_VERSION)["dataset"] != dataset_digest:
+    def begin(self, config: ConfigDict, dataset: Dataset) -> None:
+        if self.has_progress and read_json(self._status, FORMAT_VERSION)["dataset"] != dataset.digest:
             raise UserError(
                 f"The dataset has changed since the run in {self.path} began. Start a new one with --workdir."
             )
-        status = {"format_version": FORMAT_VERSION, "dataset": dataset_digest, "finished": self.finished}
+        split = next(name for name in reversed(SPLITS) if name in dataset.sizes)
+        status = {
+            "format_version": FORMAT_VERSION,
+            "dataset": dataset.digest,
+            "report_split": split,
+            "finished": self.finished,
+        }
         devices.wait_for_hosts()
         if devices.is_primary():
             stored = config.to_dict()

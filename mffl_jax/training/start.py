@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -13,7 +14,7 @@ from mffl_jax import models
 from mffl_jax.data.preprocessing import Preprocessing
 from mffl_jax.errors import UserError
 from mffl_jax.weights.folder import Model, ModelSpec, Variables
-from mffl_jax.weights.pretrained import load_pretrained
+from mffl_jax.weights.pretrained import URLS, load_pretrained
 from mffl_jax.weights.prompt_model import prompt_model, read_prompts
 
 _log = logging.getLogger(__name__)
@@ -53,7 +54,17 @@ def starting_model(config: ConfigDict, classes: tuple[str, ...]) -> Model:
     return Model(spec, unflatten_dict(kept | jax.jit(fresh)(jax.random.key(config.seed))))
 
 
+def source_folder(config: ConfigDict) -> Path | None:
+    """The model folder or run that `init.weights` names, if it names one."""
+    path = Path(config.init.weights).expanduser()
+    return path if config.init.weights not in ("none", "clip", *URLS) and path.is_dir() else None
+
+
 def _source(config: ConfigDict, classes: tuple[str, ...]) -> Model | None:
+    if config.init.prompts not in ("", "default") and config.init.weights != "clip":
+        raise UserError(
+            f"init.prompts needs init.weights=clip, not {config.init.weights}: the prompts speak CLIP's features."
+        )
     if config.init.prompts and config.init.weights == "clip":
         prompts = read_prompts(config.init.prompts)
         if classes[0] == "normal" and set(classes) <= set(prompts):
