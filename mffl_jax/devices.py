@@ -1,5 +1,6 @@
 """What the machine offers: its devices, their precision and fast paths, and the other hosts."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -36,11 +37,13 @@ def runtime_settings(precision: str = "auto") -> dict[str, Any]:
         precision = (
             "bfloat16" if device.platform == "tpu" or generation >= 8 else "float16" if generation == 7 else "float32"
         )
+    kernels_can_run = generation == 9 and precision == "bfloat16" and jax.__version_info__ >= (0, 11)
     return {
         "dtype": jnp.dtype(precision),
         "axis_name": AXIS,
         "cudnn": generation >= 8 and precision != "float32",
-        "kernels": generation == 9 and precision == "bfloat16" and jax.__version_info__ >= (0, 11),
+        # Not by default: they have run only in Pallas's interpreter, never on a GPU.
+        "kernels": os.environ.get("MFFL_KERNELS") == "1" and kernels_can_run,
         "pin_layouts": device.platform == "gpu",
     }
 

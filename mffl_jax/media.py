@@ -63,6 +63,8 @@ MAX_IMAGE_PIXELS = 16384 * 16384
 MAX_VIDEO_PIXELS = 8192 * 8192
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG
 _END_TOLERANCE_SECONDS = 0.5
+# Old recorders write tags that are not UTF-8. PyAV 19 tolerates them unasked, and has dropped the option.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _MOST_LEAD_SECONDS, _MOST_LAG_SECONDS = 2.0, 15.0
 
 # Pillow only reads headers here, and the limit above replaces its own.
@@ -253,7 +255,7 @@ def _check_size(width: int, height: int, limit: int, name: str) -> None:
 @contextmanager
 def _opened(source: Any, name: str, options: dict[str, str], timeout: float | None = None) -> Iterator[Any]:
     try:
-        container = av.open(source, "r", options=options, timeout=timeout, metadata_errors="ignore")
+        container = av.open(source, "r", options=options, timeout=timeout, **_LENIENT_TAGS)
     except (av.FFmpegError, io.UnsupportedOperation, ValueError, OSError) as error:
         # Not `from error`: its text has the whole URL.
         reason = getattr(error, "strerror", None) or "unknown format"

@@ -1,4 +1,4 @@
-"""The Pallas kernels against the plain forms: compiled on a Hopper GPU, and interpreted anywhere else."""
+"""The Pallas kernels against the plain forms: compiled on a Hopper GPU with MFFL_KERNELS=1, else interpreted."""
 
 import jax
 import jax.numpy as jnp

@@ -152,6 +152,13 @@ def test_files_that_are_not_pictures_are_named(tmp_path):
         list(read_frames(tmp_path / "sound.mp4"))
 
 
+def test_tags_that_are_not_utf_8_do_no_harm(tmp_path):
+    path = save_video(tmp_path / "a.avi", FRAMES)
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"caf\xe9"))
+    assert len(list(read_frames(path))) == 20
+
+
 def test_a_second_camera_in_one_file_is_not_passed_over(tmp_path):
     with av.open(str(tmp_path / "a.mkv"), "w") as container:
         for stream in [container.add_stream("ffv1", 10, width=64, height=48) for _ in range(2)]:

@@ -103,10 +103,9 @@ def results(spec: ModelSpec, runtime, clips):
 @pytest.mark.parametrize("frames", [2, 9])
 def test_fast_forms_match_plain_convolutions_in_outputs_statistics_and_gradients(frames):
     spec, clips = spec_of(size=40, **SMALL_VIT), random_clips(2, frames, 40)
-    fast, plain = (
-        results(spec, runtime, clips)
-        for runtime in (Runtime(fold_norms=True, remat=frames == 2), Runtime(plain_convolutions=True))
-    )
+    # The kernels do not fit so small a model, but its tokens are padded for them.
+    fastest = Runtime(fold_norms=True, remat=frames == 2, kernels=frames == 9, pin_layouts=frames == 9)
+    fast, plain = (results(spec, runtime, clips) for runtime in (fastest, Runtime(plain_convolutions=True)))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5, rtol=1e-3), fast, plain)
     assert relative_error(fast, plain) < 1e-5
 

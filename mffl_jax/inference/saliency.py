@@ -1,4 +1,4 @@
-"""Where the model looked: each position's features times their gradient, late in the network."""
+"""Where the model looked: how much each position's late features, against average ones, favour the label."""
 
 from collections.abc import Callable
 
@@ -25,6 +25,8 @@ def heat_mapper(detector: Detector) -> Callable[[Result], np.ndarray]:
             return logits[label] - logits.mean()
 
         (features,) = marked["intermediates"]["features"]
+        # Against the frame's mean: a LayerNorm follows, so the features' own product with their gradient is zero.
+        features -= features.mean(axis=(-3, -2), keepdims=True)
         evidence = jnp.maximum((features * jax.grad(lead)(marked["perturbations"])["features"]).sum(-1), 0)
         evidence = evidence.reshape(-1, *evidence.shape[-2:]).mean(0)
         return evidence / jnp.maximum(evidence.max(), 1e-12)
