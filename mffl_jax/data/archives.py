@@ -57,4 +57,4 @@ def _check(archive: Path, members: Iterable[tuple[str, int]], folder: Path) -> N
         if count > MAX_FILES or total > MAX_BYTES:
             raise UserError(f"{archive} is past the limit of {MAX_FILES:,} files and {MAX_BYTES >> 40} TiB unpacked.")
         if total > free:
-            raise UserError(f"{archive} unpacks to more than the {free / 1e9:.1f} GB free in {folder.parent}.")
+            raise UserError(f"{archive} unpacks to more than the {free // 10**6:,} MB free in {folder.parent}.")

@@ -99,6 +99,6 @@ def _check_disk(folder: Path, needed: int) -> None:
     free = shutil.disk_usage(folder).free
     if needed > free:
         raise UserError(
-            f"The dataset needs about {needed / 1e9:.1f} GB, but {free / 1e9:.1f} GB are free in {folder.parent}. "
+            f"The dataset needs about {needed // 10**6:,} MB, but {free // 10**6:,} MB are free in {folder.parent}. "
             "Make room, or set TFDS_DATA_DIR to a folder on a larger disk."
         )
