@@ -5,7 +5,7 @@ import pytest
 
 from mffl_jax.data.builder import BuildOptions
 from mffl_jax.data.dataset import build_dataset
-from mffl_jax.media import read_frames
+from mffl_jax.media.reading import read_frames
 from tests.support import picture, save_video
 
 

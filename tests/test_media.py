@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from mffl_jax import media
-from mffl_jax.media import MediaError, read_frames, write_video
+from mffl_jax.media import reading
+from mffl_jax.media.reading import MediaError, read_frames
+from mffl_jax.media.writing import write_video
 from tests.support import picture, save_image, save_video
 
 FRAMES = [np.roll(picture(0), 2 * i, axis=1) for i in range(20)]
@@ -168,8 +169,8 @@ def test_a_second_camera_in_one_file_is_not_passed_over(tmp_path):
 
 
 def test_pictures_past_the_limit_are_refused_from_their_header(tmp_path, monkeypatch):
-    monkeypatch.setattr(media, "MAX_IMAGE_PIXELS", 1000)
-    monkeypatch.setattr(media, "MAX_VIDEO_PIXELS", 1000)
+    monkeypatch.setattr(reading, "MAX_IMAGE_PIXELS", 1000)
+    monkeypatch.setattr(reading, "MAX_VIDEO_PIXELS", 1000)
     for path in (save_image(tmp_path / "a.png", FRAMES[0]), save_video(tmp_path / "a.mp4", FRAMES)):
         with pytest.raises(MediaError, match="64x48, past the limit"):
             first(path)

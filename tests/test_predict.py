@@ -14,7 +14,7 @@ from mffl_jax.inference.classifier import Classifier
 from mffl_jax.inference.predict import Detector
 from mffl_jax.inference.tiles import region, tile_boxes
 from mffl_jax.inference.windows import split_windows
-from mffl_jax.media import Frame, read_frames
+from mffl_jax.media.reading import Frame, read_frames
 from mffl_jax.weights.folder import save_model
 from mffl_jax.weights.prompt_model import read_prompts
 from tests.colour_model import GREEN, RED, colour_model, scene

@@ -16,7 +16,7 @@ import pytest
 from mffl_jax.inference.alarms import Tracker
 from mffl_jax.inference.predict import Detector
 from mffl_jax.inference.stream import watch
-from mffl_jax.media import encode_jpeg
+from mffl_jax.media.writing import encode_jpeg
 from mffl_jax.weights.folder import save_model
 from tests.colour_model import RED, colour_model, scene
 from tests.support import save_video, start

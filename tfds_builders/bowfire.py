@@ -7,7 +7,7 @@ from typing import ClassVar
 from mffl_jax.data import layouts
 from mffl_jax.data.builder import BuildOptions, FireBuilder
 from mffl_jax.data.manifest import Example
-from mffl_jax.media import media_files
+from mffl_jax.media.finding import media_files
 
 
 class Bowfire(FireBuilder):

@@ -6,7 +6,7 @@ from typing import ClassVar
 from mffl_jax.data import layouts
 from mffl_jax.data.builder import BuildOptions, FireBuilder
 from mffl_jax.data.manifest import STANDARD_CLASSES, Example, class_name, split_name
-from mffl_jax.media import media_files
+from mffl_jax.media.finding import media_files
 
 
 class FireSmoke(FireBuilder):

@@ -22,7 +22,8 @@ from mffl_jax.data.splits import split_groups
 from mffl_jax.data.tables import Row, read_table
 from mffl_jax.errors import UserError
 from mffl_jax.files import remove, staged, write_csv
-from mffl_jax.media import Frame, MediaError, read_frames, write_video
+from mffl_jax.media.reading import Frame, MediaError, read_frames
+from mffl_jax.media.writing import write_video
 
 _SLACK = 1e-3
 _LONGEST_PAUSE = 0.5  # seconds without a frame, inside a clip

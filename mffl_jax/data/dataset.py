@@ -21,7 +21,7 @@ from mffl_jax.data.builder import FORMAT_VERSION, BuildOptions, FireBuilder
 from mffl_jax.data.manifest import SPLITS
 from mffl_jax.data.preprocessing import Preprocessing
 from mffl_jax.errors import UserError
-from mffl_jax.media import decode_frames, decode_image
+from mffl_jax.media.reading import decode_frames, decode_image
 
 _log = logging.getLogger(__name__)
 

@@ -15,7 +15,8 @@ from mffl_jax.data.manifest import Example
 from mffl_jax.data.parallel import thread_map
 from mffl_jax.data.preprocessing import resize_short_side
 from mffl_jax.errors import UserError
-from mffl_jax.media import MediaError, encode_jpeg, read_frames
+from mffl_jax.media.reading import MediaError, read_frames
+from mffl_jax.media.writing import encode_jpeg
 
 _log = logging.getLogger(__name__)
 MAX_FRAMES = 9000

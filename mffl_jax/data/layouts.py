@@ -10,7 +10,7 @@ from pathlib import Path
 from mffl_jax.data.manifest import STANDARD_CLASSES, Example, class_name, split_name
 from mffl_jax.data.tables import Row, read_table
 from mffl_jax.errors import UserError
-from mffl_jax.media import VIDEO_SUFFIXES, is_clutter, media_files
+from mffl_jax.media.finding import VIDEO_SUFFIXES, is_clutter, media_files
 
 _FEWEST_SOURCES = 3
 _NUMBER = re.compile(r"[-+]?\d{1,9}([.,]0*)?")

@@ -11,7 +11,7 @@ from pathlib import Path
 import charset_normalizer
 
 from mffl_jax.errors import UserError
-from mffl_jax.media import is_media
+from mffl_jax.media.finding import is_media
 
 MAX_BYTES = 256 * 2**20
 _SEPARATORS = (",", ";", "\t", "|", " ")

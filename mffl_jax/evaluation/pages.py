@@ -15,7 +15,7 @@ from mffl_jax.data.preprocessing import resize, view_indices
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.metrics import percent
 from mffl_jax.files import write_text
-from mffl_jax.media import encode_jpeg
+from mffl_jax.media.writing import encode_jpeg
 
 _GALLERY_SIZE = 12
 _THUMBNAIL_HEIGHT = 110

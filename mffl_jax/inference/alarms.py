@@ -10,7 +10,7 @@ from typing import Any
 
 from mffl_jax.errors import UserError
 from mffl_jax.inference.predict import Result
-from mffl_jax.media import encode_jpeg
+from mffl_jax.media.writing import encode_jpeg
 
 _log = logging.getLogger(__name__)
 # An alarm holds until the odds fall to this share of the threshold's.

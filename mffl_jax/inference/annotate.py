@@ -12,7 +12,8 @@ import numpy as np
 from mffl_jax.data.preprocessing import resize
 from mffl_jax.inference.alarms import unused_path
 from mffl_jax.inference.tiles import Box, region
-from mffl_jax.media import MediaError, encode_jpeg, read_frames, write_video
+from mffl_jax.media.reading import MediaError, read_frames
+from mffl_jax.media.writing import encode_jpeg, write_video
 
 _COLOURS = {"normal": (40, 130, 70), "fire": (210, 40, 30)}
 _OTHER_COLOUR = (200, 120, 0)

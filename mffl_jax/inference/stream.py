@@ -11,7 +11,7 @@ from mffl_jax.errors import redact
 from mffl_jax.inference.alarms import Event, Tracker
 from mffl_jax.inference.predict import Detector
 from mffl_jax.inference.windows import Window, split_windows
-from mffl_jax.media import Frame, MediaError, stream_frames
+from mffl_jax.media.reading import Frame, MediaError, stream_frames
 
 _RETRY_SECONDS = 1.0
 _IDLE_SECONDS = 0.02

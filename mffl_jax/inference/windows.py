@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from mffl_jax.data.preprocessing import CLIP_SECONDS
-from mffl_jax.media import Frame, MediaError
+from mffl_jax.media.reading import Frame, MediaError
 
 _MOST_FRAMES = 256
 

@@ -14,7 +14,7 @@ from mffl_jax.data.dataset import Dataset
 from mffl_jax.data.manifest import SPLITS
 from mffl_jax.errors import UserError
 from mffl_jax.files import read_json, write_json
-from mffl_jax.media import is_clutter
+from mffl_jax.media.finding import is_clutter
 from mffl_jax.training.checkpoints import saved_steps
 
 FORMAT_VERSION = 1

@@ -1,15 +1,11 @@
 """The one reader: an image, a video or a stream becomes upright RGB frames with times."""
 
 import io
-import itertools
-import logging
-import os
 import re
 import time as clock
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -21,44 +17,7 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image, UnidentifiedImageError
 
 from mffl_jax.errors import UserError
-from mffl_jax.files import staged
 
-_log = logging.getLogger(__name__)
-IMAGE_SUFFIXES = frozenset(
-    [".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".heic", ".heif"]
-)
-VIDEO_SUFFIXES = frozenset(
-    [
-        ".mp4",
-        ".m4v",
-        ".mov",
-        ".mkv",
-        ".webm",
-        ".avi",
-        ".mpg",
-        ".mpeg",
-        ".ts",
-        ".mts",
-        ".m2ts",
-        ".wmv",
-        ".asf",
-        ".flv",
-        ".3gp",
-        ".ogv",
-        ".gif",
-        ".mxf",
-        ".vob",
-        ".dav",
-        ".h264",
-        ".h265",
-        ".264",
-        ".265",
-        ".hevc",
-        ".mjpeg",
-        ".mjpg",
-        ".y4m",
-    ]
-)
 MAX_IMAGE_PIXELS = 16384 * 16384
 MAX_VIDEO_PIXELS = 8192 * 8192
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG
@@ -83,52 +42,6 @@ class Frame:
     time: float | None  # seconds from the first frame; None for an image
     duration: float
     pixels: Callable[[], np.ndarray]  # uint8 [H, W, 3]; a call, because most frames are never looked at
-
-
-def is_clutter(path: Path) -> bool:
-    """What operating systems and archivers leave among a user's files."""
-    return path.name.startswith(".") or path.name in (
-        "__MACOSX",
-        "@eaDir",
-        "$RECYCLE.BIN",
-        "System Volume Information",
-        "lost+found",
-    )
-
-
-def _refuse(error: OSError) -> None:
-    raise error
-
-
-def find_files(folder: Path, on_error: Callable[[OSError], None] = _refuse) -> list[Path]:
-    """Every file under `folder` but clutter, in the same order on every machine."""
-    found: list[Path] = []
-    for parent, folders, names in os.walk(folder, onerror=on_error, followlinks=True):
-        here = Path(parent)
-        # A link to an enclosing folder would be walked for ever.
-        folders[:] = [
-            name
-            for name in folders
-            if not is_clutter(here / name) and not here.resolve().is_relative_to((here / name).resolve())
-        ]
-        found += [here / name for name in names if not is_clutter(here / name)]
-    return sorted(found)
-
-
-def is_media(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES
-
-
-def media_files(root: Path, on_error: Callable[[OSError], None] = _refuse) -> list[Path]:
-    files = find_files(root, on_error)
-    expected = (".csv", ".txt", ".md", ".json", ".xml", ".db", ".ini", ".pdf")
-    if others := [file for file in files if not is_media(file) and file.suffix.lower() not in expected]:
-        _log.warning(
-            "Passing over %d files that are not named as images or videos, such as %s.",
-            len(others),
-            others[0],
-        )
-    return [file for file in files if is_media(file)]
 
 
 def read_frames(path: Path, threads: int = 0) -> Iterator[Frame]:
@@ -188,42 +101,6 @@ def decode_image(data: bytes, name: str) -> np.ndarray:
     if pixels is None:
         raise MediaError(f"{name} is a damaged or incomplete image.")
     return pixels
-
-
-def encode_jpeg(pixels: np.ndarray, quality: int = 95) -> bytes:
-    """With colour at full resolution, since flames are thin coloured things."""
-    options = [
-        cv2.IMWRITE_JPEG_QUALITY,
-        quality,
-        cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
-        cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444,
-    ]
-    return cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), options)[1].tobytes()
-
-
-def write_video(path: Path, frames: Iterable[tuple[float, np.ndarray]], quality: int = 18) -> None:
-    """Writes (time, pixels) pairs as H.264 at the first frame's size. `quality` is x264's CRF."""
-    frames = iter(frames)
-    first = next(frames)
-    with staged(path) as partial_path, av.open(str(partial_path), "w") as container:
-        stream = container.add_stream("libx264", options={"crf": str(quality), "preset": "veryfast", "bf": "0"})
-        stream.height, stream.width = first[1].shape[:2]
-        # 4:2:0 plays everywhere, but needs even sides.
-        stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
-        stream.codec_context.time_base = Fraction(1, 1000)
-        tick, step = -1, 40
-
-        def encode(frame: av.VideoFrame | None) -> None:
-            for packet in stream.encode(frame):
-                packet.duration = step  # it matters for the last frame, which has no next one to end it
-                container.mux(packet)
-
-        for time, pixels in itertools.chain([first], frames):
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
-            frame.pts = max(round(time * 1000), tick + 1)
-            tick, step = frame.pts, step if tick < 0 else frame.pts - tick
-            encode(frame)
-        encode(None)
 
 
 def _is_still(file: BinaryIO, name: str) -> bool:

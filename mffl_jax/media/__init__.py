@@ -1,0 +1,1 @@
+"""Image and video files, and streams. Nothing here calls JAX."""
