@@ -4,7 +4,6 @@ import http.server
 import json
 import queue
 import shutil
-import signal
 import socket
 import subprocess
 import threading
@@ -75,7 +74,7 @@ class Watching:
         return next(filter(matches, self.seen))
 
     def close(self):
-        self.process.send_signal(signal.SIGINT)
+        self.process.terminate()
         self.process.wait(20)
         errors = self.process.stderr.read()
         assert PASSWORD not in errors + json.dumps(self.seen) and "Traceback" not in errors
