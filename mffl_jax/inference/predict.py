@@ -57,6 +57,11 @@ class _Looks:
     clips: np.ndarray  # [boxes, views, T, size, size, 3]
     frame: np.ndarray
 
+    @property
+    def batch(self) -> np.ndarray:
+        """[boxes * views, T, size, size, 3]."""
+        return self.clips.reshape(-1, *self.clips.shape[2:])
+
 
 class Detector:
     def __init__(
@@ -85,18 +90,14 @@ class Detector:
         """Carries on past files that cannot be read. Decoding runs beside the network."""
         nothing = np.zeros(0)
         groups = (
-            (
-                looks,
-                nothing if isinstance(looks, Failure) else looks.clips.reshape(-1, *looks.clips.shape[2:]),
-            )
-            for looks in one_ahead(self._read(paths))
+            (looks, nothing if isinstance(looks, Failure) else looks.batch) for looks in one_ahead(self._read(paths))
         )
         for looks, probabilities in self.classifier.each(groups):
             yield looks if isinstance(looks, Failure) else self._judge(looks, probabilities)
 
     def classify(self, source: str, window: Window) -> Result:
         looks = self._look(source, window)
-        return self._judge(looks, self.classifier(looks.clips.reshape(-1, *looks.clips.shape[2:])))
+        return self._judge(looks, self.classifier(looks.batch))
 
     def warm_up(self) -> None:
         """Compiles for wide video now, so that a stream's first window does not wait for it."""
