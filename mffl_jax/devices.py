@@ -27,9 +27,9 @@ def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def runtime_settings(precision: str = "auto") -> dict[str, Any]:
-    """The fields of `models.Runtime` for a function that `compile_sharded` compiles on this machine."""
-    device = jax.local_devices()[0]
+def runtime_settings(mesh: Mesh, precision: str = "auto") -> dict[str, Any]:
+    """The fields of `models.Runtime` for a function that `compile_sharded` compiles for this mesh."""
+    device = mesh.devices.flat[0]
     capability = getattr(device, "compute_capability", "")
     # AMD cards give a name such as gfx942.
     generation = int(float(capability)) if capability[:1].isdigit() else 0
@@ -59,7 +59,7 @@ def compile_sharded(function: Callable[..., Any], mesh: Mesh, out_specs: Any, do
     sharded = jax.shard_map(
         function, mesh=mesh, in_specs=(REPLICATED, BY_EXAMPLE), out_specs=out_specs, check_vma=False
     )
-    options = _GPU_COMPILER_OPTIONS if jax.default_backend() == "gpu" else None
+    options = _GPU_COMPILER_OPTIONS if mesh.devices.flat[0].platform == "gpu" else None
     return jax.jit(sharded, donate_argnums=(0,) if donate else (), compiler_options=options)
 
 

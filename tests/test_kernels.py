@@ -16,7 +16,7 @@ from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
 
 from mffl_jax.models import attention_kernel, mlp_kernel
 
-COMPILED = devices.runtime_settings()["kernels"]
+COMPILED = devices.runtime_settings(devices.data_mesh())["kernels"]
 INTERPRET = None if COMPILED else InterpretGPUParams()
 
 

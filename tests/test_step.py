@@ -65,8 +65,8 @@ def test_decay_spares_norms_and_tensors_named_bias():
 
 @pytest.mark.parametrize(("base", "settings"), [("fsvr", []), ("fsvr", ["train.accumulation=2"]), ("bowfire", [])])
 def test_one_device_and_two_agree_with_no_all_gather(base, settings, monkeypatch):
-    as_on_a_gpu = devices.runtime_settings() | {"pin_layouts": True}
-    monkeypatch.setattr(devices, "runtime_settings", lambda _: as_on_a_gpu)
+    as_on_a_gpu = devices.runtime_settings(devices.data_mesh()) | {"pin_layouts": True}
+    monkeypatch.setattr(devices, "runtime_settings", lambda *_: as_on_a_gpu)
     one, two = (Trial(configured(base, *settings), count) for count in (1, 2))
     (a, a_metrics), (b, b_metrics) = one.step(), two.step()
     assert jax.tree.leaves(b_metrics) == pytest.approx(np.array(jax.tree.leaves(a_metrics)), rel=1e-3)

@@ -99,10 +99,8 @@ def measure_step(config: ConfigDict, job: str) -> dict[str, Any]:
     with devices.explaining_memory("Lower --batch."):
         work = workload(config, job)
         seconds = seconds_per_call(work.run)
-    spec, dtype = (
-        model_spec(config, STANDARD_CLASSES),
-        devices.runtime_settings(config.train.precision)["dtype"],
-    )
+    spec = model_spec(config, STANDARD_CLASSES)
+    dtype = devices.runtime_settings(devices.data_mesh(), config.train.precision)["dtype"]
     rate, operations, peak = config.train.batch_size / seconds, multiply_adds(spec), matrix_rate(dtype)
     # The backward pass takes two products for each one of the forward pass.
     achieved = 2 * operations * (3 if job == "train" else 1) * rate

@@ -7,16 +7,33 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
 
 from mffl_jax import devices
 from mffl_jax.errors import UserError
 from mffl_jax.models import Runtime
-from mffl_jax.weights.folder import Model, Variables
+from mffl_jax.weights.folder import Model, ModelSpec, Variables
 
 Tag = TypeVar("Tag")
 # Frames in a batch, on each device. A CPU gains nothing from more.
 _FRAMES_ON_ACCELERATOR, _FRAMES_ON_CPU = 256, 8
 _LARGE_MATRIX = 2**19
+
+
+def make_forward(spec: ModelSpec, runtime: Runtime, mesh: Mesh) -> Any:
+    """Compiles `(variables, clips) -> probabilities`."""
+    network = spec.network(runtime)
+    return devices.compile_sharded(
+        lambda variables, clips: jax.nn.softmax(network.apply(variables, clips)), mesh, devices.BY_EXAMPLE
+    )
+
+
+def narrow(variables: Variables, dtype: DTypeLike) -> Variables:
+    """The large matrices would otherwise be read in float32 and rounded again on every call."""
+    return jax.tree.map(
+        lambda x: x.astype(dtype, copy=False) if x.ndim == 2 and x.size >= _LARGE_MATRIX else x, variables
+    )
 
 
 class Classifier:
@@ -35,22 +52,13 @@ class Classifier:
         frames = _FRAMES_ON_ACCELERATOR if devices.on_accelerator() else _FRAMES_ON_CPU
         each = min(max(frames * 224**2 // (preprocessing.num_frames * preprocessing.size**2), 1), 64)
         self.batch_size = -(-batch_size // count) * count or each * count
-        runtime = Runtime(**devices.runtime_settings(precision), plain_convolutions=plain_convolutions)
-        network, self._dtype = model.spec.network(runtime), runtime.dtype
-        self.forward = devices.compile_sharded(
-            lambda variables, clips: jax.nn.softmax(network.apply(variables, clips)),
-            self._mesh,
-            devices.BY_EXAMPLE,
-        )
+        runtime = Runtime(**devices.runtime_settings(self._mesh, precision), plain_convolutions=plain_convolutions)
+        self.forward, self._dtype = make_forward(model.spec, runtime, self._mesh), runtime.dtype
         self.use(model.variables)
 
     def use(self, variables: Variables) -> None:
         """Takes other weights for the same network, with no new compilation."""
-        # The large matrices would otherwise be read in float32 and rounded again on every call.
-        narrowed = jax.tree.map(
-            lambda x: x.astype(self._dtype, copy=False) if x.size >= _LARGE_MATRIX else x, variables
-        )
-        self.variables = devices.replicate(narrowed, self._mesh)
+        self.variables = devices.replicate(narrow(variables, self._dtype), self._mesh)
 
     def place(self, clips: np.ndarray) -> jax.Array:
         return devices.shard(clips, self._mesh)

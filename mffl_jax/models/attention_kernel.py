@@ -18,7 +18,7 @@ from mffl_jax.models.hopper import COMPILER_PARAMS, TILE, by_column, by_row, loa
 from mffl_jax.models.layers import Linear
 
 _SPAN = 256  # tokens held; the copy engine reads zeros past a frame's end, and writes nothing there
-_CHUNK = 128  # of the other side's tokens at a time, in the backward pass
+_CHUNK = 64  # of the other side's tokens at a time, in the backward pass
 _GROUPS = 2  # of 128 threads, in the backward pass
 _SCALE = TILE**-0.5
 _SCALE_LOG2 = _SCALE * math.log2(math.e)

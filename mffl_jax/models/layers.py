@@ -100,23 +100,32 @@ class LayerNorm(nn.Module):
         )
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return (standardize(x, jnp.float32) * self.affine.scale + self.affine.offset).astype(x.dtype)
+        return (_standardized(x)[0] * self.affine.scale + self.affine.offset).astype(x.dtype)
+
+
+def _standardized(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """In float32, with the inverse of each row's deviation."""
+    x = x.astype(jnp.float32)
+    centred = x - x.mean(-1, keepdims=True)
+    inverse = jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + EPSILON)
+    return centred * inverse, inverse
 
 
 def standardize(x: jax.Array, dtype: DTypeLike) -> jax.Array:
     """Zero mean and unit variance over the last axis: LayerNorm without its affine part."""
 
     def forward(x: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        x = x.astype(jnp.float32)
-        mean = x.mean(-1, keepdims=True)
-        inverse = jax.lax.rsqrt(jnp.maximum((x * x).mean(-1, keepdims=True) - mean * mean, 0) + EPSILON)
-        unit = ((x - mean) * inverse).astype(dtype)
+        unit, inverse = _standardized(x)
+        # XLA would otherwise make both again in the backward pass, and keep a copy of x to do so.
+        unit, inverse = jax.lax.optimization_barrier((unit.astype(dtype), inverse))
         return unit, (unit, inverse)
 
     # Written from the output, which the next product keeps anyway, so that the input need not be stored.
     def backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array]:
         unit, gradient = saved[0].astype(jnp.float32), gradient.astype(jnp.float32)
-        along = gradient.mean(-1, keepdims=True) + unit * (gradient * unit).mean(-1, keepdims=True)
+        # One mean after the other, here and above, is the form that XLA fuses into one kernel on a GPU.
+        gradient -= gradient.mean(-1, keepdims=True)
+        along = unit * (gradient * unit).mean(-1, keepdims=True)
         return (((gradient - along) * saved[1]).astype(input_dtype),)
 
     input_dtype = x.dtype

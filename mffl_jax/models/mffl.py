@@ -37,10 +37,8 @@ class MFConv3D(nn.Module):
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         branches = [FConv3D(x.shape[-1], k, self.runtime.axis_name, name=f"branch_{k}") for k in self.kernel_sizes]
         if self.runtime.plain_convolutions:
-            stacked = jnp.stack([branch(x, train) for branch in branches])
-        else:
-            stacked = _all_at_once(branches, x, train, self.runtime)
-        return self.runtime.pin(jnp.max(stacked, axis=0))
+            return jnp.max(jnp.stack([branch(x, train) for branch in branches]), axis=0)
+        return self.runtime.pin(fast.max_fusion(_all_at_once(branches, x, train, self.runtime)))
 
 
 def _all_at_once(branches: list[FConv3D], x: jax.Array, train: bool, runtime: Runtime) -> jax.Array:

@@ -20,17 +20,18 @@ class Attention(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        width, x = x.shape[-1], self.runtime.pin(x)
-        unit, qkv = _normalize(x, packed_projection(width).weights, self.runtime)
+        width, rows = x.shape[-1], _rows(x, self.runtime)
+        unit, qkv = _normalize(rows, packed_projection(width).weights, self.runtime)
+        unit = unit.reshape(x.shape)
         out = Dense(width, width, name="out").weights
         query, key, value = split_projection(qkv)
         if self.first_only:
             pooled = attend_once(query(unit[:, 0]), unit[:, : self.length], key, value, self.heads)
-            return x[:, :1] + out(pooled)[:, None]
+            return x[:, :1].astype(jnp.float32) + out(pooled)[:, None]
 
         # Softmax ignores the keys' bias, and its rows sum to one, so the values' bias can follow it.
         out = Linear(out.kernel, out.bias + (value.bias[:, None] * out.kernel).sum(0))
-        return x + out(self._mix(unit, qkv.kernel, query.bias))
+        return (rows + out(self._mix(unit, qkv.kernel, query.bias).reshape(rows.shape))).reshape(x.shape)
 
     @nn.nowrap
     def _mix(self, x: jax.Array, kernel: jax.Array, query_bias: jax.Array) -> jax.Array:
@@ -45,7 +46,10 @@ class Attention(nn.Module):
         if self.runtime.cudnn and width // self.heads in range(8, 129, 8):
             # Three products, since slicing one would copy the activations.
             query, key, value = jnp.split(kernel, 3, axis=1)
-            q, k, v = (part.reshape(by_head) for part in (Linear(query, query_bias)(rows), rows @ key, rows @ value))
+            # The barriers keep XLA from merging them, and let each add its gradient onto the last one's.
+            second = jax.lax.optimization_barrier(rows)
+            third = jax.lax.optimization_barrier(second)
+            q, k, v = (part.reshape(by_head) for part in (Linear(query, query_bias)(rows), second @ key, third @ value))
             lengths = jnp.full(len(x), length, jnp.int32) if length < x.shape[1] else None
             return jax.nn.dot_product_attention(
                 q, k, v, is_causal=self.causal, key_value_seq_lengths=lengths, implementation="cudnn"
@@ -92,15 +96,20 @@ class Mlp(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, dropout_keys: jax.Array | None = None) -> jax.Array:
-        width, x = x.shape[-1], self.runtime.pin(x)
-        unit, up = _normalize(x, Dense(width, 4 * width, self.up_init, name="up").weights, self.runtime)
+        width, rows = x.shape[-1], _rows(x, self.runtime)
+        unit, up = _normalize(rows, Dense(width, 4 * width, self.up_init, name="up").weights, self.runtime)
         down = Dense(4 * width, width, self.down_init, name="down").weights
         if self.runtime.kernels and not self.dropout:
             from mffl_jax.models import mlp_kernel  # Pallas takes a second to import
 
             if mlp_kernel.fits(unit):
-                return x + mlp_kernel.mlp(unit, up, down)
-        return x + down(dropout(fast.quick_gelu(up(unit)), self.dropout, dropout_keys))
+                return (rows + mlp_kernel.mlp(unit, up, down)).reshape(x.shape)
+        return (rows + down(dropout(fast.quick_gelu(up(unit)), self.dropout, dropout_keys))).reshape(x.shape)
+
+
+def _rows(x: jax.Array, runtime: Runtime) -> jax.Array:
+    """With no reshape between a LayerNorm and its neighbours, XLA makes one kernel of it on a GPU, not three."""
+    return runtime.pin(x.reshape(-1, x.shape[-1]))
 
 
 def _normalize(x: jax.Array, layer: Linear, runtime: Runtime) -> tuple[jax.Array, Linear]:

@@ -5,9 +5,11 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
 
 from mffl_jax.errors import UserError
-from mffl_jax.models.layers import Dense, LayerNorm, dropout, probe, uniform
+from mffl_jax.models.layers import Affine, Dense, LayerNorm, Linear, dropout, probe, uniform
 from mffl_jax.models.runtime import Runtime
 from mffl_jax.models.transformer import Attention, Mlp
 
@@ -16,10 +18,13 @@ INPUT_SCALINGS = {
     "kinetics": ((0.45, 0.45, 0.45), (0.225, 0.225, 0.225)),
     "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
 }
+_GREY, _SPREAD = 115, 64
+# Later blocks amplify what is rounded early, so in training the tokens stay float32 through this many.
+_WIDE_BLOCKS = 3
 
 
 class Embedding(nn.Module):
-    """uint8 [B, T, H, W, 3] -> [B, T, 1 + patches, C], the class token first."""
+    """uint8 [B, T, H, W, 3] -> float32 [B, T, 1 + patches, C], the class token first."""
 
     width: int
     patch_size: int
@@ -38,24 +43,27 @@ class Embedding(nn.Module):
 
         # The patches do not overlap, so their convolution is a matrix product.
         patches = clips.reshape(-1, rows, side, columns, side * 3).swapaxes(2, 3).reshape(-1, pixels)
-        mean, deviation = (255 * jnp.tile(jnp.array(v), side * side) for v in INPUT_SCALINGS[self.input_scaling])
-        x = ((patches - mean) / deviation).astype(dtype) @ kernel.reshape(pixels, -1).astype(dtype)
+        # CLIP is sensitive to noise in the pixels. These values are exact in 16 bits, and the weights scale the rest.
+        exact = ((patches.astype(jnp.float32) - _GREY) / _SPREAD).astype(dtype)
+        mean, deviation = (255 * np.tile(v, side * side) for v in INPUT_SCALINGS[self.input_scaling])
+        scaling = Affine(jnp.asarray(_SPREAD / deviation), jnp.asarray((_GREY - mean) / deviation))
+        x = Linear(kernel.reshape(pixels, -1), jnp.zeros(self.width)).after(scaling)(exact)
         x = jnp.pad(x.reshape(batch, frames, rows * columns, self.width), ((0, 0), (0, 0), (1, 0), (0, 0)))
         x = self.runtime.pin(x) + jnp.asarray(positions).at[0].add(class_token)
-        return LayerNorm(self.width, name="norm")(x).astype(dtype)
+        return LayerNorm(self.width, name="norm")(x)
 
 
 class Grid:
     """Where a frame's patches lie among its tokens."""
 
-    def __init__(self, rows: int, columns: int) -> None:
-        self.rows, self.columns, self.tokens = rows, columns, 1 + rows * columns
+    def __init__(self, rows: int, columns: int, dtype: DTypeLike) -> None:
+        self.rows, self.columns, self.tokens, self.dtype = rows, columns, 1 + rows * columns, dtype
 
     def add(self, x: jax.Array, function: Callable[..., jax.Array], *arguments: object) -> jax.Array:
         """Adds `function` of the patches, as [B, T, H, W, C], to the patches. Other tokens pass unchanged."""
         batch, frames, length, width = x.shape
         patches = x[:, :, 1 : self.tokens].reshape(batch, frames, self.rows, self.columns, width)
-        change = function(patches, *arguments).reshape(batch, frames, self.tokens - 1, width)
+        change = function(patches.astype(self.dtype), *arguments).reshape(batch, frames, self.tokens - 1, width)
         return x + jnp.pad(change, ((0, 0), (0, 0), (1, length - self.tokens), (0, 0)))
 
 
@@ -82,7 +90,8 @@ class VideoTransformer(nn.Module):
         # The attention kernel copies tokens eight at a time, and cuDNN's backward pass refuses an odd number.
         multiple = 8 if self.runtime.kernels else 2 if train and self.runtime.cudnn else 1
         x = jnp.pad(x, ((0, 0), (0, 0), (0, -x.shape[2] % multiple), (0, 0)))
-        return x, Grid(height // self.patch_size, width // self.patch_size)
+        grid = Grid(height // self.patch_size, width // self.patch_size, self.runtime.dtype)
+        return x if train else x.astype(self.runtime.dtype), grid
 
     @nn.nowrap
     def attend(self, x: jax.Array, grid: Grid, block: int, class_token_only: bool = False) -> jax.Array:
@@ -95,7 +104,8 @@ class VideoTransformer(nn.Module):
 
     @nn.nowrap
     def transform(self, x: jax.Array, block: int) -> jax.Array:
-        return self.runtime.stage(Mlp)(self.runtime, name=f"mlp_{block}")(x)
+        x = self.runtime.stage(Mlp)(self.runtime, name=f"mlp_{block}")(x)
+        return x.astype(self.runtime.dtype) if block + 1 == _WIDE_BLOCKS < self.depth else x
 
     @nn.nowrap
     def classify(self, feature: jax.Array, dropout_keys: jax.Array | None) -> jax.Array:

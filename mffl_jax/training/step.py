@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from mffl_jax import devices
 from mffl_jax.errors import UserError
 from mffl_jax.models import Runtime
-from mffl_jax.training.optimizer import adamw_direction, rate_schedule
+from mffl_jax.training.optimizer import adamw_direction, global_norm, rate_schedule
 from mffl_jax.training.start import is_trunk
 from mffl_jax.weights.folder import ModelSpec, Variables
 
@@ -57,14 +57,20 @@ def check_batch_size(train: ConfigDict, device_count: int) -> None:
         )
 
 
+def training_runtime(config: ConfigDict, mesh: Mesh) -> Runtime:
+    return Runtime(
+        **devices.runtime_settings(mesh, config.train.precision),
+        fold_norms=True,
+        remat=config.train.remat,
+        plain_convolutions=config.model.plain_convolutions,
+    )
+
+
 def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, mesh: Mesh) -> Any:
     """Compiles `(state, batch) -> (state, metrics)`. The old state's memory is reused."""
     train = config.train
     check_batch_size(train, mesh.size)
-    plain = config.model.plain_convolutions
-    runtime = Runtime(
-        **devices.runtime_settings(train.precision), fold_norms=True, remat=train.remat, plain_convolutions=plain
-    )
+    runtime = training_runtime(config, mesh)
     network, scaled = spec.network(runtime), runtime.dtype == jnp.float16
     direction, schedule = adamw_direction(train.weight_decay), rate_schedule(train, steps_per_epoch)
 
@@ -87,7 +93,7 @@ def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, m
         grads, batch_stats, metrics = _accumulate(gradient, trainable, state.batch_stats, batch, train.accumulation)
         grads, metrics = jax.lax.pmean((grads, metrics), devices.AXIS)
 
-        norm, rate = optax.tree.norm(grads) / scale, schedule(state.step)
+        norm, rate = global_norm(grads) / scale, schedule(state.step)
         shrink = jnp.minimum(1, train.clip_norm / (norm + 1e-6)) if train.clip_norm else 1.0
         updates, optimizer = direction.update(optax.tree.scale(shrink / scale, grads), state.optimizer, trainable)
         params = state.params | optax.tree.add_scale(trainable, -rate, updates)
