@@ -1,11 +1,14 @@
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.signal import correlate
 from scipy.special import expit
 
 from mffl_jax.models import DFM, WSM, count_parameters
-from tests.support import random_model, spec_of
+from mffl_jax.models.bcfsnet import Conv2D
+from tests.support import random_model, relative_error, spec_of
 
 
 class Alone:
@@ -53,6 +56,32 @@ def test_dfm_follows_equations_1_to_5(stride, height):
     dilated = convolve(x, p["dilated"]["kernel"], 2)[:, ::stride, ::stride] + p["dilated"]["bias"]
     expected = normalise(np.concatenate([plain + dilated, -plain + -dilated], -1), p["norm"]).clip(0)
     np.testing.assert_allclose(module.apply(variables, x, True, mutable=["batch_stats"])[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_dfm_with_its_pooling_folded_in_matches_flaxs_pooling_after_it(train):
+    x = np.random.default_rng(0).random((2, 14, 12, 3), np.float32)
+    variables = random_model(Alone(DFM(4), x)).variables
+    variables["params"]["norm"]["scale"][::3] *= -1
+
+    def results(module, pool):
+        def loss(params):
+            y, changed = module.apply(variables | {"params": params}, x, train, mutable=["batch_stats"])
+            return jnp.sin(pool(y)).sum(), (pool(y), changed)
+
+        return jax.jit(jax.grad(loss, has_aux=True))(variables["params"])
+
+    expected = results(DFM(4), lambda y: nn.max_pool(y, (2, 2), (2, 2)))
+    assert relative_error(results(DFM(4, pooled=True), lambda y: y), expected) < 1e-5
+
+
+@pytest.mark.parametrize(("size", "stride", "dilation"), [(1, 1, 1), (1, 2, 1), (3, 2, 1), (5, 2, 2), (3, 1, 2)])
+def test_convolutions_match_scipys(size, stride, dilation):
+    x = np.random.default_rng(0).random((2, 7, 8, 3), np.float32)
+    module = Conv2D(4, size, stride, dilation=dilation)
+    params = random_model(Alone(module, x)).variables["params"]
+    expected = convolve(x, params["kernel"], dilation)[:, ::stride, ::stride] + params["bias"]
+    np.testing.assert_allclose(module.apply({"params": params}, x), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("keep", ["similar", "different"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 
-from mffl_jax.models import MFFL, Runtime, count_parameters
+from mffl_jax.models import MFFL, Runtime, count_parameters, fast
 from mffl_jax.weights.folder import ModelSpec
 from mffl_jax.weights.pretrained import load_pretrained
 from mffl_jax.weights.prompt_model import embed_texts
@@ -105,9 +105,19 @@ def test_fast_forms_match_plain_convolutions_in_outputs_statistics_and_gradients
     spec, clips = spec_of(size=40, **SMALL_VIT), random_clips(2, frames, 40)
     # The kernels do not fit so small a model, but its tokens are padded for them.
     fastest = Runtime(fold_norms=True, remat=frames == 2, kernels=frames == 9, pin_layouts=frames == 9)
-    fast, plain = (results(spec, runtime, clips) for runtime in (fastest, Runtime(plain_convolutions=True)))
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5, rtol=1e-3), fast, plain)
-    assert relative_error(fast, plain) < 1e-5
+    quick, plain = (results(spec, runtime, clips) for runtime in (fastest, Runtime(plain_convolutions=True)))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5, rtol=1e-3), quick, plain)
+    assert relative_error(quick, plain) < 1e-5
+
+
+@pytest.mark.parametrize("branches", [1, 3, 8, 9])
+def test_max_fusion_shares_the_gradient_among_ties_as_jnp_max_does(branches):
+    rng = np.random.default_rng(0)
+    stacked, gradient = rng.integers(0, 3, (branches, 5, 40)).astype(np.float32), rng.random((5, 40), np.float32)
+    actual, expected = (
+        jax.vjp(function, stacked)[1](gradient) for function in (fast.max_fusion, lambda x: jnp.max(x, axis=0))
+    )
+    np.testing.assert_allclose(actual, expected, rtol=1e-6)
 
 
 def test_running_variance_is_unbiased_with_momentum_one_tenth():

@@ -1,37 +1,49 @@
 """BCFS-Net and its two modules. The paper gives no widths or code, so this is a reconstruction (docs/papers.md)."""
 
-from typing import Any
+import math
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from mffl_jax.errors import UserError
-from mffl_jax.models.layers import BatchNorm, Dense, dropout, probe
+from mffl_jax.models import fast
+from mffl_jax.models.layers import BatchNorm, Dense, Moments, batch_moments, dropout, probe
 from mffl_jax.models.runtime import Runtime
 
 XAVIER = nn.initializers.xavier_uniform()
 
 
-def convolution(features: int, size: int, runtime: Runtime, name: str, dilation: int = 1, **options: Any) -> nn.Conv:
-    # Explicit padding: at stride 2, "SAME" pads one side more than the other.
-    return nn.Conv(
-        features,
-        (size, size),
-        padding=dilation * (size // 2),
-        kernel_dilation=dilation,
-        kernel_init=XAVIER,
-        dtype=runtime.dtype,
-        name=name,
-        **options,
-    )
+class Conv2D(nn.Module):
+    """A convolution of [B, H, W, C], padded equally on both sides: at stride 2, "SAME" pads one side more."""
+
+    features: int
+    size: int
+    stride: int = 1
+    use_bias: bool = True
+    dilation: int = 1
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", XAVIER, (self.size, self.size, x.shape[-1], self.features)).astype(x.dtype)
+        # Positions that no tap reaches go first. XLA's gradient would spread zeros over them, and then convolve those.
+        skip = self.stride if self.size == 1 else math.gcd(self.stride, self.dilation)
+        x, stride, dilation = x[:, ::skip, ::skip], self.stride // skip, self.dilation // skip
+        if self.size == 1:
+            y = (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
+        else:
+            padding = [(dilation * (self.size // 2),) * 2] * 2
+            layouts = ("NHWC", "HWIO", "NHWC")
+            y = jax.lax.conv_general_dilated(x, kernel, (stride, stride), padding, None, (dilation, dilation), layouts)
+        return y + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype) if self.use_bias else y
 
 
 def halve(x: jax.Array) -> jax.Array:
-    """2x2 max-pooling at stride 2, as a reduction, whose gradient is far cheaper than a sliding window's."""
+    """2x2 max-pooling at stride 2, as a maximum of four pictures, whose gradient is far cheaper than a window's."""
     _, height, width, channels = x.shape
     rows, columns = height // 2, width // 2
-    return x[:, : 2 * rows, : 2 * columns].reshape(-1, rows, 2, columns, 2, channels).max(axis=(2, 4))
+    corners = x[:, : 2 * rows, : 2 * columns].reshape(-1, rows, 2, columns, 2, channels).transpose(2, 4, 0, 1, 3, 5)
+    return fast.max_fusion(corners.reshape(4, -1, rows, columns, channels))
 
 
 class ConvNorm(nn.Module):
@@ -45,7 +57,7 @@ class ConvNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        x = convolution(self.features, self.size, self.runtime, "conv", strides=self.stride, use_bias=False)(x)
+        x = Conv2D(self.features, self.size, self.stride, use_bias=False, name="conv")(x)
         x = BatchNorm(self.features, self.runtime.axis_name, name="norm")(self.runtime.pin(x), train)
         return self.runtime.pin(nn.relu(x) if self.relu else x)
 
@@ -56,14 +68,23 @@ class DFM(nn.Module):
     filters: int = 64
     stride: int = 2
     runtime: Runtime = Runtime()
+    pooled: bool = False  # with the 2x2 max-pooling that follows, which spares the full-size output
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        plain = convolution(self.filters, 5, self.runtime, "plain", strides=self.stride)
-        dilated = convolution(self.filters, 5, self.runtime, "dilated", dilation=2, strides=self.stride)
+        plain = Conv2D(self.filters, 5, self.stride, name="plain")
+        dilated = Conv2D(self.filters, 5, self.stride, dilation=2, name="dilated")
         forward = self.runtime.pin(plain(x) + dilated(x))
-        both = jnp.concatenate([forward, -forward], axis=-1)
-        return nn.relu(BatchNorm(2 * self.filters, self.runtime.axis_name, name="norm")(both, train))
+        moments = None
+        if train:
+            mean, variance, size = batch_moments(forward, self.runtime.axis_name)
+            moments = Moments(jnp.concatenate([mean, -mean]), jnp.tile(variance, 2), size)
+        scale, offset = BatchNorm(2 * self.filters, name="norm").affine(moments)
+        # An output only rises or only falls with `forward`, so a window's highest or lowest value gives its maximum.
+        highest, lowest = (halve(forward), -halve(-forward)) if self.pooled else (forward, forward)
+        slopes = (scale[: self.filters], -scale[self.filters :])
+        both = jnp.concatenate([jnp.where(slope >= 0, highest, lowest) * slope for slope in slopes], axis=-1)
+        return nn.relu(both + offset).astype(x.dtype)
 
 
 class Gate(nn.Module):
@@ -146,12 +167,10 @@ class BCFSNet(ImageNetwork):
     def __call__(self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None) -> jax.Array:
         runtime, x = self.runtime, self.scale(clips, smallest=8)
         if self.dfm:
-            x = DFM(runtime=runtime, name="dfm")(x, train)
+            x = DFM(runtime=runtime, pooled=True, name="dfm")(x, train)
         else:
-            x = ConvNorm(128, 5, runtime, stride=2, name="stem")(x, train)
-        x = runtime.stage(WSM, 2)(self.threshold, self.keep, self.wsm, runtime, name="wsm")(
-            runtime.pin(halve(x)), train
-        )
+            x = halve(ConvNorm(128, 5, runtime, stride=2, name="stem")(x, train))
+        x = runtime.stage(WSM, 2)(self.threshold, self.keep, self.wsm, runtime, name="wsm")(runtime.pin(x), train)
         x = ConvNorm(112, 3, runtime, name="reduce_3")(runtime.pin(halve(x)), train)  # eq. 9
         x = probe(self, ConvNorm(16, 1, runtime, name="reduce_1")(x, train))
         x = x.reshape(x.shape[0], -1)

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mffl_jax.models.bcfsnet import DFM, WSM, XAVIER, ConvNorm, ImageNetwork, convolution, halve
+from mffl_jax.models.bcfsnet import DFM, WSM, XAVIER, Conv2D, ConvNorm, ImageNetwork, halve
 from mffl_jax.models.layers import Dense, probe
 from mffl_jax.models.runtime import Runtime
 
@@ -47,7 +47,7 @@ class VGG16(ImageNetwork):
                 if self.dfm and stage == layer == 0:
                     x = DFM(32, stride=1, runtime=self.runtime, name="dfm")(x, train)
                 else:
-                    x = nn.relu(convolution(features, 3, self.runtime, f"conv_{stage}_{layer}")(x))
+                    x = nn.relu(Conv2D(features, 3, name=f"conv_{stage}_{layer}")(x))
             x = halve(x)
         return _classify(self, x, train)
 
