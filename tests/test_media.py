@@ -85,6 +85,27 @@ def test_colour_tags_are_honoured(tmp_path, space, red, blue, full_range):
     assert abs(first(path).astype(int) - ORANGE).max() <= 3
 
 
+@pytest.mark.parametrize(
+    ("codec", "layout", "rotation", "tags"),
+    [
+        ("libx264", "yuv420p", 90, {"colorspace": 1}),
+        ("libx264", "yuv420p", 0, {"colorspace": 6, "color_range": 2}),
+        ("libx264", "yuv422p", 180, {}),
+        ("mjpeg", "yuvj420p", 0, {}),
+        ("mjpeg", "yuvj422p", -90, {}),
+    ],
+)
+def test_a_frame_shrunk_before_its_conversion_matches_one_resized_after(tmp_path, codec, layout, rotation, tags):
+    # Fine grain in the brightness, which any smoothing would lose.
+    grain = np.random.default_rng(0).integers(0, 60, (198, 346, 1), np.uint8)
+    frames = [picture(2, 198, 346) // 2 + 30 + grain]
+    path = save_video(tmp_path / "a.mov", frames * 2, codec=codec, pixels=layout, rotation=rotation, **tags)
+    frame = next(read_frames(path))
+    expected = cv2.resize(frame.pixels(), (65, 114) if rotation % 180 else (114, 65))
+    assert frame.pixels(65).shape == expected.shape
+    assert difference(frame.pixels(65), expected) < 1
+
+
 def test_hdr_is_not_washed_out(tmp_path):
     # PQ's 0.58 is 203 nits, HDR's reference white (ITU-R BT.2408). Read as ordinary video it is 148 of 255.
     tags = {"pixels": "yuv444p10le", "colorspace": 9, "color_trc": 16, "color_primaries": 9, "color_range": 1}

@@ -82,7 +82,7 @@ def _decode(example: Example, side: int, spool: Path) -> Decoded:
             raise MediaError(f"{path} is past the limit of {MAX_FRAMES:,} frames for an example. {_CUT_ADVICE}")
         if count > 1 and example.split == "test":
             continue
-        pixels = frame.pixels()
+        pixels = frame.pixels(side)
         if count == 1:
             look = perceptual_hash(pixels)
         if min(pixels.shape[:2]) > side:

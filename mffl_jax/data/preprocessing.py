@@ -7,6 +7,8 @@ from typing import Any
 import cv2
 import numpy as np
 
+from mffl_jax.media.shrinking import shape_at
+
 CLIP_SECONDS = 2.0  # the length of FSVR's clips, and so of what `cut` writes and `predict` judges
 
 
@@ -63,9 +65,7 @@ def gather(indices: np.ndarray, load: Callable[[int], np.ndarray]) -> np.ndarray
 
 
 def resize_short_side(frame: np.ndarray, side: int, antialias: bool = False) -> np.ndarray:
-    ratio = side / min(frame.shape[:2])
-    height, width = (int(length * ratio + 0.5) for length in frame.shape[:2])
-    return resize(frame, height, width, antialias)
+    return resize(frame, *shape_at(frame.shape[0], frame.shape[1], side), antialias)
 
 
 def resize(frame: np.ndarray, height: int, width: int, antialias: bool = False) -> np.ndarray:

@@ -17,6 +17,7 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image, UnidentifiedImageError
 
 from mffl_jax.errors import UserError
+from mffl_jax.media import shrinking
 
 MAX_IMAGE_PIXELS = 16384 * 16384
 MAX_VIDEO_PIXELS = 8192 * 8192
@@ -41,7 +42,9 @@ class MediaError(UserError):
 class Frame:
     time: float | None  # seconds from the first frame; None for an image
     duration: float
-    pixels: Callable[[], np.ndarray]  # uint8 [H, W, 3]; a call, because most frames are never looked at
+    # uint8 [H, W, 3]; a call, because most frames are never looked at. Given the short side that the caller will
+    # reduce it to, it may come at that size already, within rounding.
+    pixels: Callable[..., np.ndarray]
 
 
 def read_frames(path: Path, threads: int = 0) -> Iterator[Frame]:
@@ -57,7 +60,7 @@ def decode_frames(file: BinaryIO, name: str, threads: int = 0) -> Iterator[Frame
     """Ends with an error unless the whole file was read. The content, not the name, says what it is."""
     if _is_still(file, name):
         pixels = decode_image(file.read(), name)
-        yield Frame(None, 0.0, lambda: pixels)
+        yield Frame(None, 0.0, lambda short_side=0: pixels)
         return
     # No protocol is allowed, so a playlist under a video's name cannot reach other files or the network.
     with _opened(file, name, {"protocol_whitelist": "none"}) as (container, stream):
@@ -198,14 +201,18 @@ class _Converter:
         self._reformatter = VideoReformatter()
         self._tone_maps: dict[tuple[int, int, str], av.filter.Graph] = {}
 
-    def __call__(self, frame: av.VideoFrame) -> np.ndarray:
-        turns = round(frame.rotation / 90)
+    def __call__(self, frame: av.VideoFrame, short_side: int = 0) -> np.ndarray:
+        turns, shrinks = round(frame.rotation / 90), False
         try:
             if frame.color_trc in _HDR_TRANSFERS:
                 frame = self._tone_map(frame)
+            elif shrinks := short_side > 0 and shrinking.pays_to_shrink(frame, short_side):
+                frame = shrinking.shrunk_twice_as_wide(frame, short_side)
             pixels = self._reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
         except av.FFmpegError as error:
             raise MediaError(f"{self._name}: its colours cannot be converted to RGB ({error.strerror}).") from None
+        if shrinks:
+            pixels = cv2.resize(pixels, (frame.width // 2, frame.height), interpolation=cv2.INTER_NEAREST)
         return np.ascontiguousarray(np.rot90(pixels, turns)) if turns else pixels
 
     def _tone_map(self, frame: av.VideoFrame) -> Any:
