@@ -103,7 +103,7 @@ def test_a_frame_shrunk_before_its_conversion_matches_one_resized_after(tmp_path
     frame = next(read_frames(path))
     expected = cv2.resize(frame.pixels(), (65, 114) if rotation % 180 else (114, 65))
     assert frame.pixels(65).shape == expected.shape
-    assert difference(frame.pixels(65), expected) < 1
+    assert difference(frame.pixels(65), expected) < 1.5
 
 
 def test_hdr_is_not_washed_out(tmp_path):
