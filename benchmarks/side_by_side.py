@@ -9,7 +9,7 @@ from typing import Any
 
 from mffl_jax.cli.printing import print_table
 
-CASES = ("fsvr:train:2", "fsvr:train:16", "fsvr:infer:2", "fsvr:infer:32", "outdoor_fire:train:64")
+CASES = ("fsvr:train:2", "fsvr:train:16", "lfvr:train:2", "fsvr:infer:2", "fsvr:infer:32", "outdoor_fire:train:64")
 MODES = ("float32", "bf16", "compiled")
 
 

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mffl_jax.config import load_config
-from mffl_jax.data import archives, decoding
+from mffl_jax.data import archives, decoding, pipeline
 from mffl_jax.data.builder import BuildOptions
 from mffl_jax.data.dataset import build_dataset, read_record
 from mffl_jax.data.pipeline import Share, training_batches
@@ -272,6 +272,13 @@ def test_batches_depend_on_the_step_alone_not_on_workers_hosts_or_the_start(tmp_
     assert (stream(range(6), seed=2) != whole).any()
     epochs = stream(range(6), key="labels").reshape(4, 6)
     assert (np.sort(epochs) == [0, 0, 1, 1, 2, 2]).all() and len({tuple(epoch) for epoch in epochs}) > 1
+
+
+@pytest.mark.parametrize(("free", "expected"), [(64 * 2**20, 0), (8 * 2**30, 14)])
+def test_workers_give_way_to_threads_where_shared_memory_is_as_small_as_dockers(free, expected, monkeypatch):
+    monkeypatch.setattr(pipeline, "core_count", lambda: 16)
+    monkeypatch.setattr(pipeline.shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
+    assert pipeline.worker_count(load_config("fsvr").data, 16, on_accelerator=True) == expected
 
 
 def test_the_cards_command_with_no_data_says_how_to_get_it(tmp_path, mffl, monkeypatch):

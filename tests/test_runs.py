@@ -114,6 +114,11 @@ def test_a_stopped_run_ends_as_one_left_alone(finished, train, mffl, tmp_path, n
     assert (probabilities(tmp_path) == probabilities(finished)).all()
 
 
+def test_a_run_with_workers_ends_with_no_warning(train, tmp_path):
+    _, err = finish(start(*train, tmp_path, "--config.data.workers=1", "--config.train.epochs=1", devices=2))
+    assert "Warning" not in err
+
+
 def unfinished_copy(finished, folder):
     shutil.copytree(finished, folder, ignore=shutil.ignore_patterns("report"))
     (folder / "run.json").write_text((folder / "run.json").read_text().replace("true", "false"))
@@ -152,7 +157,8 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_is_never_saved(train, mffl,
 
 
 def test_running_out_of_memory_names_the_settings(train, mffl, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "make_train_step", lambda *_: lambda *_: jax.numpy.ones(2**48).block_until_ready())
+    greedy = jax.jit(lambda state, batch: (state, {"loss": jax.numpy.full((2**24, 2**24), batch["labels"].sum())}))
+    monkeypatch.setattr(loop, "make_train_step", lambda *_: greedy)
     code, _, err = mffl(*train, tmp_path)
     assert code == 2 and "train.accumulation" in err and "train.remat" in err
 

@@ -11,7 +11,7 @@ from mffl_jax.cli import detection
 from mffl_jax.cli.options import positive_int
 
 if TYPE_CHECKING:
-    from mffl_jax.inference.alarms import Event
+    from mffl_jax.inference.alarms import Event, Gap
     from mffl_jax.inference.predict import Result
 
 
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mffl_jax.inference.alarms import follows_gap, require_normal_class
+    from mffl_jax.inference.alarms import Event, Gap, require_normal_class, timeline
     from mffl_jax.inference.annotate import Mark, write_annotated
     from mffl_jax.inference.predict import Failure
     from mffl_jax.inference.saliency import heat_mapper
@@ -39,21 +39,20 @@ def run(args: argparse.Namespace) -> int:
         require_normal_class(detector.spec.classes)
     heat, failures = heat_mapper(detector), 0
     for source, outcomes in itertools.groupby(detector.scan(dict.fromkeys(args.paths)), lambda outcome: outcome.source):
-        printer, marks, failure, end = _Printer(args), [], None, None
-        for result in outcomes:
-            if isinstance(result, Failure):
-                failure = result
-                continue
-            if follows_gap(end, result):
-                printer.events(tracker.close())
-                printer.gap(source, end, result.start)
-            end = result.end
-            printer.result(result)
-            printer.events(tracker.update(result))
-            if args.annotate:
-                evidence = None if result.label == "normal" else heat(result)
-                marks.append(Mark(result.start, result.label, result.probabilities[result.label], result.box, evidence))
-        printer.events(tracker.close())
+        printer, marks, failure = _Printer(args), [], None
+        for item in timeline(outcomes, tracker):
+            match item:
+                case Failure():
+                    failure = item
+                case Gap():
+                    printer.gap(item)
+                case Event():
+                    printer.event(item)
+                case _:
+                    printer.result(item)
+                    if args.annotate:
+                        evidence = None if item.label == "normal" else heat(item)
+                        marks.append(Mark(item.start, item.label, item.probabilities[item.label], item.box, evidence))
         printer.finish(whole=failure is None)
         if failure:
             failures += 1
@@ -92,19 +91,18 @@ class _Printer:
             self._flush()
         self._stretch, self._end = (start, result.end, result.label, peak), result.end
 
-    def gap(self, source: str, start: float | None, end: float | None) -> None:
+    def gap(self, gap: "Gap") -> None:
         if self._timeline:
             self._flush()
-            print(f"  {_clock(start)} - {_clock(end)}  (no frames)")
+            print(f"  {_clock(gap.start)} - {_clock(gap.end)}  (no frames)")
         else:
-            print(f"{source} has no frames from {_clock(start)} to {_clock(end)}.", file=sys.stderr)
+            print(f"{gap.source} has no frames from {_clock(gap.start)} to {_clock(gap.end)}.", file=sys.stderr)
 
-    def events(self, events: "list[Event]") -> None:
-        for event in events:
-            if event.kind == "end" and self._args.events:
-                print(json.dumps(event.to_json() | {"event": "alarm"}), flush=True)
-            elif event.kind == "end":
-                self._alarms.append(event)
+    def event(self, event: "Event") -> None:
+        if event.kind == "end" and self._args.events:
+            print(json.dumps(event.to_json() | {"event": "alarm"}), flush=True)
+        elif event.kind == "end":
+            self._alarms.append(event)
 
     def finish(self, whole: bool) -> None:
         if self._end is None:

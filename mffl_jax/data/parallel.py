@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from threading import Event
 from typing import TypeVar
 
@@ -38,12 +39,15 @@ def thread_map(
         pool.shutdown(cancel_futures=True)
 
 
-def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """Makes the next item on another thread while the caller works on this one."""
+@contextmanager
+def one_ahead(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
+    """Makes the next item on another thread while the caller works on this one. The first is begun at once."""
     iterator = iter(items)
-    with ThreadPoolExecutor(1) as pool:
-        upcoming = pool.submit(lambda: [next(iterator)])
+
+    def take(upcoming: Future[Item]) -> Iterator[Item]:
         while not isinstance(upcoming.exception(), StopIteration):
-            (item,) = upcoming.result()
-            upcoming = pool.submit(lambda: [next(iterator)])
+            item, upcoming = upcoming.result(), pool.submit(next, iterator)
             yield item
+
+    with ThreadPoolExecutor(1) as pool:
+        yield take(pool.submit(next, iterator))

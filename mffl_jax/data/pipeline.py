@@ -1,7 +1,9 @@
 """Grain pipelines from records to uint8 batches. A batch depends on the seed and the step alone."""
 
+import logging
 import multiprocessing
 import os
+import shutil
 import signal
 import threading
 from collections.abc import Generator, Iterator
@@ -18,8 +20,11 @@ from mffl_jax.data.dataset import Dataset, read_record
 from mffl_jax.data.parallel import core_count, thread_map
 from mffl_jax.data.preprocessing import Preprocessing, gather, view_indices
 
+_log = logging.getLogger(__name__)
 Batch = dict[str, np.ndarray]
 _MOST_WORKERS = 32
+_BATCHES_PER_WORKER = 8  # in Grain's buffers, and on their way between them
+_SHARED_MEMORY = "/dev/shm"
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,9 @@ def training_batches(
             grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=2), worker_init_fn=_follow_parent
         )
     with closing(iter(iterable)) as iterator:
-        yield from iterator
+        for batch in iterator:
+            # Copies let go of the workers' shared memory at once. Python reports any still held at exit as leaked.
+            yield {name: np.array(part) for name, part in batch.items()} if workers else batch
 
 
 def _follow_parent(index: int, count: int) -> None:
@@ -75,11 +82,23 @@ def _follow_parent(index: int, count: int) -> None:
     threading.Thread(target=leave_with_parent, daemon=True).start()
 
 
-def worker_count(data: ConfigDict, on_accelerator: bool) -> int:
-    """On a CPU the step itself needs the cores, and a thread keeps up with it."""
+def worker_count(data: ConfigDict, batch_size: int, on_accelerator: bool) -> int:
+    """For batches of this host's size. On a CPU the step itself needs the cores, and a thread keeps up with it."""
     if data.workers >= 0:
         return data.workers
-    return min(max(core_count() - 2, 1), _MOST_WORKERS) if on_accelerator else 0
+    if not on_accelerator:
+        return 0
+    workers = min(max(core_count() - 2, 1), _MOST_WORKERS)
+    # A worker that finds the shared memory full is killed, and Docker's default is 64 MB.
+    needed = workers * _BATCHES_PER_WORKER * batch_size * data.num_frames * data.size**2 * 3
+    if needed > shutil.disk_usage(_SHARED_MEMORY).free:
+        _log.warning(
+            "%s has no room for the %d MB that worker processes need, so threads prepare the batches, which may be "
+            "slower. In Docker, raise --shm-size.",
+            *(_SHARED_MEMORY, needed // 10**6),
+        )
+        return 0
+    return workers
 
 
 @dataclass(frozen=True)

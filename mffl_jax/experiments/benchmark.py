@@ -31,7 +31,7 @@ class Workload:
 
     run: Callable[[], Any]
     compile_seconds: float
-    memory_bytes: int  # on each device: the compiled program's arguments, results and scratch space
+    memory_bytes: int
 
 
 def random_model(config: ConfigDict) -> Model:
@@ -67,7 +67,7 @@ def workload(config: ConfigDict, job: str) -> Workload:
         )
     start = time.perf_counter()
     compiled = step.lower(state, inputs).compile()
-    seconds, memory = time.perf_counter() - start, compiled.memory_analysis()
+    seconds = time.perf_counter() - start
 
     def run() -> Any:
         nonlocal state
@@ -76,8 +76,14 @@ def workload(config: ConfigDict, job: str) -> Workload:
         state, metrics = compiled(state, inputs)
         return metrics
 
+    return Workload(run, seconds, peak_memory(compiled))
+
+
+def peak_memory(compiled: Any) -> int:
+    """Bytes on each device: the program's arguments, results and scratch space."""
+    memory = compiled.memory_analysis()
     held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
-    return Workload(run, seconds, held + memory.temp_size_in_bytes)
+    return held + memory.temp_size_in_bytes
 
 
 def seconds_per_call(run: Callable[[], Any], wait: Callable[[Any], Any] = jax.block_until_ready) -> float:
@@ -127,7 +133,7 @@ def measure_data(config: ConfigDict) -> dict[str, Any]:
     from mffl_jax.data.pipeline import training_batches, worker_count
 
     dataset, size = open_dataset(config.data), config.train.batch_size
-    workers = worker_count(config.data, devices.on_accelerator())
+    workers = worker_count(config.data, size, devices.on_accelerator())
 
     def clips_per_second(workers: int, clock: Callable[[], float]) -> float:
         with closing(training_batches(dataset, config.data, size, range(10**9), config.seed, workers)) as batches:

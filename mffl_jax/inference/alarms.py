@@ -3,13 +3,13 @@
 import itertools
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mffl_jax.errors import UserError
-from mffl_jax.inference.predict import Result
+from mffl_jax.inference.predict import Failure, Result
 from mffl_jax.media.writing import encode_jpeg
 
 _log = logging.getLogger(__name__)
@@ -121,6 +121,31 @@ class Tracker:
                 _log.error("Could not save %s: %s", path, error.strerror)
         label = _alarm_class(worst)
         return Event(kind, worst.source, episode.start, episode.end, label, episode.peak, episode.snapshot, quiet)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A stretch of a video with no frames."""
+
+    source: str
+    start: float | None
+    end: float | None
+
+
+def timeline(outcomes: Iterable[Result | Failure], tracker: Tracker) -> Iterator[Result | Failure | Gap | Event]:
+    """One file's outcomes, with its gaps and alarm events in their places."""
+    end = None
+    for outcome in outcomes:
+        if isinstance(outcome, Failure):
+            yield outcome
+            continue
+        if follows_gap(end, outcome):
+            yield from tracker.close()
+            yield Gap(outcome.source, end, outcome.start)
+        end = outcome.end
+        yield outcome
+        yield from tracker.update(outcome)
+    yield from tracker.close()
 
 
 def follows_gap(previous_end: float | None, result: Result) -> bool:

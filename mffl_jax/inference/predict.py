@@ -1,6 +1,5 @@
 """Classifies images, videos and folders: the whole frame, for the whole duration."""
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -89,11 +88,10 @@ class Detector:
     def scan(self, paths: Iterable[Path]) -> Iterator[Result | Failure]:
         """Carries on past files that cannot be read. Decoding runs beside the network."""
         nothing = np.zeros(0)
-        groups = (
-            (looks, nothing if isinstance(looks, Failure) else looks.batch) for looks in one_ahead(self._read(paths))
-        )
-        for looks, probabilities in self.classifier.each(groups):
-            yield looks if isinstance(looks, Failure) else self._judge(looks, probabilities)
+        with one_ahead(self._read(paths)) as read:
+            groups = ((looks, nothing if isinstance(looks, Failure) else looks.batch) for looks in read)
+            for looks, probabilities in self.classifier.each(groups):
+                yield looks if isinstance(looks, Failure) else self._judge(looks, probabilities)
 
     def classify(self, source: str, window: Window) -> Result:
         looks = self._look(source, window)
@@ -121,15 +119,12 @@ class Detector:
                     yield Failure(source, error)
 
     def _look(self, source: str, window: Window) -> _Looks:
-        stretches = [window.frames]
+        frames, firsts = window.frames, [0]  # each stretch that is judged runs from its first frame to the window's end
         if window.ends_video:
             # A fire that starts now has no later window to show in, and could be outweighed in this one.
-            last = [f for f in window.frames if (f.time or 0) >= (window.end or 0) - _LAST_LOOK_SECONDS - 1e-3]
-            stretches += [last] if 0 < len(last) < len(window.frames) else []
-        frames: Sequence[Frame] = list(itertools.chain(*stretches))
-        indices = np.stack(
-            [self._indices(len(s), len(frames)) + i * len(window.frames) for i, s in enumerate(stretches)]
-        )
+            earlier = sum((f.time or 0) < (window.end or 0) - _LAST_LOOK_SECONDS - 1e-3 for f in frames)
+            firsts += [earlier] if 0 < earlier < len(frames) else []
+        indices = np.stack([self._indices(first, len(frames)) for first in firsts])
         snapshot = frames[indices.max()].pixels()
         boxes = tile_boxes(snapshot.shape[0], snapshot.shape[1], self._tiles)
 
@@ -138,14 +133,15 @@ class Detector:
             return cut_tiles(pixels, boxes, self._ignore, self.spec.preprocessing)
 
         clips = np.moveaxis(gather(indices, tiles), 3, 1)  # [stretches, boxes, views, T, size, size, 3]
-        return _Looks(source, window.start, window.end, boxes * len(stretches), np.concatenate(clips), snapshot)
+        return _Looks(source, window.start, window.end, boxes * len(firsts), np.concatenate(clips), snapshot)
 
-    def _indices(self, length: int, total: int) -> np.ndarray:
+    def _indices(self, first: int, total: int) -> np.ndarray:
+        """[views, T], among the frames from `first` on."""
         options, preprocessing = self.spec.options, self.spec.preprocessing
         if total == 1:
             # Its views would all be the same, and so would its frames to a network that takes each alone.
             return np.zeros((1, 1 if options.get("mffl_blocks") == () else preprocessing.num_frames), int)
-        return view_indices(length, preprocessing.num_frames, preprocessing.test_views)
+        return first + view_indices(total - first, preprocessing.num_frames, preprocessing.test_views)
 
     def _judge(self, looks: _Looks, probabilities: np.ndarray) -> Result:
         classes = self.spec.classes

@@ -208,7 +208,7 @@ class _Converter:
                 frame = self._tone_map(frame)
             elif shrinks := short_side > 0 and shrinking.pays_to_shrink(frame, short_side):
                 frame = shrinking.shrunk_twice_as_wide(frame, short_side)
-            pixels = self._reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+            pixels: np.ndarray = self._reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
         except av.FFmpegError as error:
             raise MediaError(f"{self._name}: its colours cannot be converted to RGB ({error.strerror}).") from None
         if shrinks:

@@ -29,7 +29,7 @@ from mffl_jax.training import checkpoints
 from mffl_jax.training.history import History
 from mffl_jax.training.run_folder import RunFolder
 from mffl_jax.training.start import source_folder, starting_model
-from mffl_jax.training.step import Metrics, TrainState, check_batch_size, initial_state, make_train_step
+from mffl_jax.training.step import Metrics, TrainState, batch_shapes, check_batch_size, initial_state, make_train_step
 from mffl_jax.weights.folder import Model, ModelSpec, describe_model, load_model, save_model
 
 _log = logging.getLogger(__name__)
@@ -89,7 +89,10 @@ def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
     with ExitStack() as stack:
         history = stack.enter_context(closing(History(run.path, start, total, config.train.batch_size)))
         saver = stack.enter_context(closing(checkpoints.Saver(run.checkpoints, spec, config.train.checkpoints_kept)))
-        batches = stack.enter_context(closing(_batches(config, dataset, range(start, total), mesh)))
+        batches = stack.enter_context(_batches(config, dataset, range(start, total), mesh))
+        if start < total:
+            # Now, while the workers start and make the first batch.
+            train_step = train_step.lower(state, batch_shapes(spec, config.train.batch_size, mesh)).compile()
         # Metrics are read a few steps late, so that the device never waits for the host.
         pending: deque[tuple[int, Metrics]] = deque()
 
@@ -140,14 +143,16 @@ def _resume_or_start(config: ConfigDict, dataset: Dataset, run: RunFolder) -> tu
     return model.spec, initial_state(model.variables, config.train)
 
 
-def _batches(config: ConfigDict, dataset: Dataset, steps: range, mesh: jax.sharding.Mesh) -> Any:
+@contextmanager
+def _batches(config: ConfigDict, dataset: Dataset, steps: range, mesh: jax.sharding.Mesh) -> Iterator[Any]:
     """Each batch is copied to the devices while the step before it runs."""
-    workers = worker_count(config.data, devices.on_accelerator())
-    share = Share(jax.process_index(), jax.process_count())
-    with closing(
-        training_batches(dataset, config.data, config.train.batch_size, steps, config.seed, workers, share)
-    ) as host:
-        yield from one_ahead(devices.shard(batch, mesh) for batch in host)
+    size, share = config.train.batch_size, Share(jax.process_index(), jax.process_count())
+    workers = worker_count(config.data, size // share.count, devices.on_accelerator())
+    with (
+        closing(training_batches(dataset, config.data, size, steps, config.seed, workers, share)) as host,
+        one_ahead(devices.shard(batch, mesh) for batch in host) as batches,
+    ):
+        yield batches
 
 
 class _Selection:

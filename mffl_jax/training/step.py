@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax.traverse_util import flatten_dict
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding
 from ml_collections import ConfigDict
 
 from mffl_jax import devices
@@ -55,6 +55,17 @@ def check_batch_size(train: ConfigDict, device_count: int) -> None:
             f"train.batch_size is {train.batch_size}, which does not divide among {device_count} devices with "
             f"train.accumulation={train.accumulation}. Make it a multiple of {parts}."
         )
+
+
+def batch_shapes(spec: ModelSpec, size: int, mesh: Mesh) -> dict[str, jax.ShapeDtypeStruct]:
+    """What the step takes, so that it can be compiled before there is a batch."""
+    side, sharding = spec.preprocessing.size, NamedSharding(mesh, devices.BY_EXAMPLE)
+    return {
+        "clips": jax.ShapeDtypeStruct(
+            (size, spec.preprocessing.num_frames, side, side, 3), np.uint8, sharding=sharding
+        ),
+        "labels": jax.ShapeDtypeStruct((size,), np.int32, sharding=sharding),
+    }
 
 
 def training_runtime(config: ConfigDict, mesh: Mesh) -> Runtime:
