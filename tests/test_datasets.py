@@ -1,4 +1,5 @@
 import os
+import random
 import shutil
 import tarfile
 import zipfile
@@ -12,10 +13,12 @@ import pytest
 import tensorflow_datasets as tfds
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse.csgraph import connected_components
 
 from mffl_jax.config import load_config
 from mffl_jax.data import archives, decoding, pipeline
 from mffl_jax.data.builder import BuildOptions
+from mffl_jax.data.copies import copy_groups
 from mffl_jax.data.dataset import build_dataset, read_record
 from mffl_jax.data.pipeline import Share, training_batches
 from mffl_jax.data.splits import PAPER_RATIO, split_groups
@@ -255,6 +258,17 @@ def test_splits_keep_groups_whole_and_ignore_the_order_of_files(items, random):
     assert {row[1] for row, split in chosen.items() if split == "train"} == {row[1] for row in rows}
     random.shuffle(rows)
     assert split_groups(*zip(*rows, strict=True), PAPER_RATIO) == [chosen[row] for row in rows]
+
+
+@given(st.integers(0, 2**32))
+def test_copy_groups_are_those_of_comparing_every_pair(seed):
+    rng = random.Random(seed)
+    hashes = [rng.getrandbits(63) for _ in range(4)]
+    for _ in range(60):
+        hashes.append(rng.choice(hashes) ^ sum(1 << bit for bit in rng.sample(range(63), rng.choice([0, 2, 8, 8, 9]))))
+    near = [[(a ^ b).bit_count() <= 8 for a in hashes] for b in hashes]
+    expected, actual = connected_components(np.array(near))[1], copy_groups([value << 1 for value in hashes])
+    assert ((actual[:, None] == actual) == (expected[:, None] == expected)).all()
 
 
 def test_batches_depend_on_the_step_alone_not_on_workers_hosts_or_the_start(tmp_path):
