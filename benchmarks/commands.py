@@ -25,7 +25,7 @@ def decoding_seconds(folder: Path) -> float:
 
     def decode(path: Path) -> int:
         with av.open(str(path)) as container:
-            container.streams.video[0].thread_count = 1
+            container.streams.video[0].codec_context.thread_count = 1
             return sum(1 for _ in container.decode(video=0))
 
     start = time.perf_counter()

@@ -79,7 +79,8 @@ def main() -> None:
         ours, theirs = results[case, "jax"], [results[case, mode] for mode in args.modes]
         best = max(theirs)
         rates = [f"{rate:.4g}" for rate, _ in (ours, *theirs)]
-        rows.append([case, *rates, f"{ours[0] / best[0]:.2f}", f"{ours[1] / 2**30:.1f}, {best[1] / 2**30:.1f}"])
+        memories = ", ".join(f"{size / 2**30:.1f}" if size else "-" for _, size in (ours, best))
+        rows.append([case, *rates, f"{ours[0] / best[0]:.2f}", memories])
     print_table(rows)
 
 

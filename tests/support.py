@@ -67,10 +67,10 @@ def save_video(path, frames, rate=10, stamps=None, codec="libx264", pixels="yuv4
             codec, rate, options={"crf": "10", "preset": "ultrafast"} if codec == "libx264" else {}
         )
         first = frames[0]
-        stream.height, stream.width = (
+        stream.codec_context.height, stream.codec_context.width = (
             (first.height, first.width) if isinstance(first, av.VideoFrame) else first.shape[:2]
         )
-        stream.pix_fmt = pixels
+        stream.codec_context.pix_fmt = pixels
         for name, value in tags.items():
             setattr(stream.codec_context, name, value)
         if rotation:

@@ -66,11 +66,11 @@ def decode_frames(file: BinaryIO, name: str, threads: int = 0) -> Iterator[Frame
     with _opened(file, name, {"protocol_whitelist": "none"}) as (container, stream):
         # Small extra tracks are thumbnails or depth maps.
         others = [track for track in _video_tracks(container) if track.index != stream.index]
-        if any(8 * track.width * track.height > stream.width * stream.height for track in others):
+        if any(8 * _area(track) > _area(stream) for track in others):
             raise MediaError(
                 f"{name} has several video tracks. Save each alone, as in: ffmpeg -i IN -map 0:v:1 -c copy OUT"
             )
-        stream.thread_type, stream.thread_count = "AUTO", threads
+        stream.codec_context.thread_type, stream.codec_context.thread_count = "AUTO", threads
         end = 0.0
         for frame in _timed_frames(container, stream, name):
             end = (frame.time or 0.0) + frame.duration
@@ -85,7 +85,7 @@ def stream_frames(url: str, name: str, timeout: float) -> Iterator[Frame]:
     # TCP, because lost UDP packets smear the picture; a short probe, because it delays the first window.
     options = {"rtsp_transport": "tcp", "analyzeduration": "1000000"}
     with _opened(url, name, options, timeout) as (container, stream):
-        stream.thread_type = "SLICE"  # frame threads would hold frames back
+        stream.codec_context.thread_type = "SLICE"  # frame threads would hold frames back
         started, epoch = clock.monotonic(), clock.time()
         for frame in _timed_frames(container, stream, name):
             elapsed = clock.monotonic() - started
@@ -145,9 +145,13 @@ def _opened(source: Any, name: str, options: dict[str, str], timeout: float | No
         # FFmpeg would draw a text file as a video.
         if not tracks or container.format.name == "tty":
             raise MediaError(f"{name} has no video.")
-        stream = max(tracks, key=lambda track: track.width * track.height)
-        _check_size(stream.width, stream.height, MAX_VIDEO_PIXELS, name)
+        stream = max(tracks, key=_area)
+        _check_size(stream.codec_context.width, stream.codec_context.height, MAX_VIDEO_PIXELS, name)
         yield container, stream
+
+
+def _area(track: Any) -> int:
+    return track.codec_context.width * track.codec_context.height
 
 
 def _video_tracks(container: Any) -> list[Any]:

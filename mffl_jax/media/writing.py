@@ -29,10 +29,11 @@ def write_video(path: Path, frames: Iterable[tuple[float, np.ndarray]], quality:
     first = next(frames)
     with staged(path) as partial_path, av.open(str(partial_path), "w") as container:
         stream = container.add_stream("libx264", options={"crf": str(quality), "preset": "veryfast", "bf": "0"})
-        stream.height, stream.width = first[1].shape[:2]
+        codec = stream.codec_context
+        codec.height, codec.width = first[1].shape[:2]
         # 4:2:0 plays everywhere, but needs even sides.
-        stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
-        stream.codec_context.time_base = Fraction(1, 1000)
+        codec.pix_fmt = "yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p"
+        codec.time_base = Fraction(1, 1000)
         tick, step = -1, 40
 
         def encode(frame: av.VideoFrame | None) -> None:

@@ -19,8 +19,6 @@ INPUT_SCALINGS = {
     "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
 }
 _GREY, _SPREAD = 115, 64
-# Later blocks amplify what is rounded early, so in training the tokens stay float32 through this many.
-_WIDE_BLOCKS = 3
 
 
 class Embedding(nn.Module):
@@ -91,6 +89,7 @@ class VideoTransformer(nn.Module):
         multiple = 8 if self.runtime.kernels else 2 if train and self.runtime.cudnn else 1
         x = jnp.pad(x, ((0, 0), (0, 0), (0, -x.shape[2] % multiple), (0, 0)))
         grid = Grid(height // self.patch_size, width // self.patch_size, self.runtime.dtype)
+        # Later blocks amplify what is rounded early, so in training the tokens stay float32 through the first block.
         return x if train else x.astype(self.runtime.dtype), grid
 
     @nn.nowrap
@@ -105,7 +104,7 @@ class VideoTransformer(nn.Module):
     @nn.nowrap
     def transform(self, x: jax.Array, block: int) -> jax.Array:
         x = self.runtime.stage(Mlp)(self.runtime, name=f"mlp_{block}")(x)
-        return x.astype(self.runtime.dtype) if block + 1 == _WIDE_BLOCKS < self.depth else x
+        return x.astype(self.runtime.dtype) if block == 0 else x
 
     @nn.nowrap
     def classify(self, feature: jax.Array, dropout_keys: jax.Array | None) -> jax.Array:
