@@ -5,7 +5,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,15 +86,18 @@ def peak_memory(compiled: Any) -> int:
     return held + memory.temp_size_in_bytes
 
 
-def seconds_per_call(run: Callable[[], Any], wait: Callable[[Any], Any] = jax.block_until_ready) -> float:
-    """The median of several rounds of calls, after a warm-up."""
+def seconds_per_call(
+    run: Callable[[], Any], wait: Callable[[Any], Any] = jax.block_until_ready, turn: Callable[[], Any] = nullcontext
+) -> float:
+    """The median of several rounds of calls, after a warm-up. Each round runs inside the context `turn()`."""
 
     def round_of(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            result = run()
-        wait(result)
-        return (time.perf_counter() - start) / calls
+        with turn():
+            start = time.perf_counter()
+            for _ in range(calls):
+                result = run()
+            wait(result)
+            return (time.perf_counter() - start) / calls
 
     round_of(1)
     calls = math.ceil(_ROUND_SECONDS / round_of(1))
