@@ -32,6 +32,7 @@ def trial(case: str, side: str, everyone: Any, device: Any) -> tuple[float, int]
         """The sides take turns round by round, so that a machine whose speed drifts treats them alike."""
         everyone.wait()
         with device:
+            wait(run())  # after a pause, caches are cold and a virtual machine has given its free memory away
             yield
 
     name, job, size = case.split(":")
