@@ -58,6 +58,12 @@ def test_dfm_follows_equations_1_to_5(stride, height):
     np.testing.assert_allclose(module.apply(variables, x, True, mutable=["batch_stats"])[0], expected, atol=1e-4)
 
 
+def test_dfm_takes_whole_numbers_as_their_values():
+    x = np.random.default_rng(0).integers(0, 256, (1, 8, 8, 3), np.uint8)
+    variables = random_model(Alone(DFM(4), x)).variables
+    np.testing.assert_array_equal(DFM(4).apply(variables, x), DFM(4).apply(variables, x.astype(np.float32)))
+
+
 @pytest.mark.parametrize("train", [False, True])
 def test_dfm_with_its_pooling_folded_in_matches_flaxs_pooling_after_it(train):
     x = np.random.default_rng(0).random((2, 14, 12, 3), np.float32)

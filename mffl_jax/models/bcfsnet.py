@@ -57,7 +57,7 @@ class ConvNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        x = Conv2D(self.features, self.size, self.stride, use_bias=False, name="conv")(x)
+        x = Conv2D(self.features, self.size, self.stride, use_bias=False, name="conv")(x.astype(self.runtime.dtype))
         x = BatchNorm(self.features, self.runtime.axis_name, name="norm")(self.runtime.pin(x), train)
         return self.runtime.pin(nn.relu(x) if self.relu else x)
 
@@ -72,6 +72,7 @@ class DFM(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        x = x.astype(self.runtime.dtype)
         plain = Conv2D(self.filters, 5, self.stride, name="plain")
         dilated = Conv2D(self.filters, 5, self.stride, dilation=2, name="dilated")
         forward = self.runtime.pin(plain(x) + dilated(x))
