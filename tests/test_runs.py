@@ -9,6 +9,7 @@ import signal
 import socket
 import time
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -157,7 +158,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_is_never_saved(train, mffl,
 
 
 def test_running_out_of_memory_names_the_settings(train, mffl, tmp_path, monkeypatch):
-    greedy = jax.jit(lambda state, batch: (state, {"loss": jax.numpy.full((2**24, 2**24), batch["labels"].sum())}))
+    greedy = SimpleNamespace(lower=lambda *_: jax.numpy.ones(2**48).block_until_ready())
     monkeypatch.setattr(loop, "make_train_step", lambda *_: greedy)
     code, _, err = mffl(*train, tmp_path)
     assert code == 2 and "train.accumulation" in err and "train.remat" in err

@@ -64,9 +64,12 @@ def training_batches(
             grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=2), worker_init_fn=_follow_parent
         )
     with closing(iter(iterable)) as iterator:
-        for batch in iterator:
-            # Copies let go of the workers' shared memory at once. Python reports any still held at exit as leaked.
-            yield {name: np.array(part) for name, part in batch.items()} if workers else batch
+        yield from map(_out_of_shared_memory, iterator) if workers else iterator
+
+
+def _out_of_shared_memory(batch: Batch) -> Batch:
+    """Empties the batch too, since Grain keeps its last one, and Python would report that as leaked at exit."""
+    return {name: np.array(batch.pop(name)) for name in list(batch)}
 
 
 def _follow_parent(index: int, count: int) -> None:
