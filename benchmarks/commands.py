@@ -42,8 +42,8 @@ def mffl(*arguments: object) -> tuple[float, str]:
     return time.perf_counter() - start, done.stdout
 
 
-def bare_rate(job: str, settings: list[str], *options: object) -> float:
-    return json.loads(mffl("benchmark", "--job", job, "--json", *options, *settings)[1])["examples_per_s"]
+def bare_rate(job: str, settings: list[str]) -> float:
+    return json.loads(mffl("benchmark", "--job", job, "--json", *settings)[1])["examples_per_s"]
 
 
 def step_times(run: Path) -> list[float]:

@@ -13,7 +13,7 @@ from mffl_jax.config import load_config, load_definition
 from mffl_jax.errors import UserError
 from mffl_jax.experiments.table import Row, Sweep
 from mffl_jax.training.loop import train
-from mffl_jax.training.run_folder import RunFolder, absolute_source, result_fields
+from mffl_jax.training.run_folder import RunFolder, result_fields
 
 _log = logging.getLogger(__name__)
 
@@ -81,7 +81,9 @@ def run_all(planned: Plan) -> dict[Path, str]:
 
 def _run_name(config: ConfigDict) -> str:
     """The same for equal settings, whichever table asks, which is how tables share runs."""
-    identity = (sorted(result_fields(config).items()), absolute_source(config), config.data.lists)
+    # Resolved, so that every spelling of one folder gives the same run.
+    source = config.data.source and str(Path(config.data.source).expanduser().resolve())
+    identity = (sorted(result_fields(config).items()), source, config.data.lists)
     return f"{Path(config.data.name).stem}-{config.model.name}-seed{config.seed}-{_digest(identity)[:10]}"
 
 

@@ -26,10 +26,6 @@ _FREE_FIELDS = (
 )
 
 
-def absolute_source(config: ConfigDict) -> str:
-    return config.data.source and str(Path(config.data.source).expanduser().absolute())
-
-
 def result_fields(config: ConfigDict | dict[str, Any]) -> dict[str, Any]:
     return {field: value for field, value in flatten(config).items() if field not in _FREE_FIELDS}
 
@@ -95,7 +91,7 @@ class RunFolder:
         if devices.is_primary():
             stored = config.to_dict()
             # So that `mffl eval` finds the data from any folder.
-            stored["data"]["source"] = absolute_source(config)
+            stored["data"]["source"] = config.data.source and str(Path(config.data.source).expanduser().absolute())
             write_json(self._status, status)
             write_json(self.path / "config.json", stored)
         devices.wait_for_hosts()
