@@ -16,9 +16,9 @@ from benchmarks import footage, torch_baseline
 from mffl_jax import devices
 from mffl_jax.cli.printing import print_table
 from mffl_jax.config import load_config
-from mffl_jax.data.preprocessing import Preprocessing, gather, view_indices
 from mffl_jax.experiments.benchmark import random_model
 from mffl_jax.inference.classifier import Classifier
+from mffl_jax.media.preprocessing import Preprocessing, gather, view_indices
 from mffl_jax.media.reading import read_frames
 from mffl_jax.training.step import training_runtime
 from mffl_jax.weights.folder import Model

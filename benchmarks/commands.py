@@ -15,7 +15,8 @@ import av
 
 from benchmarks import footage
 from mffl_jax.cli.printing import print_table
-from mffl_jax.data.parallel import thread_map
+from mffl_jax.parallel import thread_map
+from mffl_jax.run_folder import RunFolder
 
 _MFFL = (sys.executable, "-m", "mffl_jax.main")
 
@@ -47,8 +48,7 @@ def bare_rate(job: str, settings: list[str]) -> float:
 
 
 def step_times(run: Path) -> list[float]:
-    file = run / "metrics.jsonl"
-    return [json.loads(line)["time"] for line in file.read_text().split("\n")[:-1]] if file.is_file() else []
+    return [row["time"] for row in RunFolder(run).read_history()]
 
 
 def seconds_to_first_step(run: Path, settings: list[str]) -> float:
@@ -94,7 +94,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(TFDS_DATA_DIR=f"{scratch}/built", MFFL_CACHE_DIR=f"{scratch}/cache")
         measured = [measure(args.data, count, settings, Path(scratch)) for count in args.clips]
-        views = json.loads(Path(scratch, f"run-{args.clips[0]}", "config.json").read_text())["data"]["test_views"]
+        views = json.loads(RunFolder(Path(scratch, f"run-{args.clips[0]}")).config.read_text())["data"]["test_views"]
         step, forward = bare_rate("train", settings), bare_rate("infer", settings) / views
     for count, seconds in zip(args.clips, measured, strict=True):
         bare_eval = max(seconds["test decoding"], count / forward)

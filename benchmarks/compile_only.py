@@ -15,9 +15,9 @@ from benchmarks.side_by_side import CASES
 from mffl_jax import devices
 from mffl_jax.cli.printing import print_table
 from mffl_jax.config import load_config
-from mffl_jax.data.manifest import STANDARD_CLASSES
 from mffl_jax.experiments.benchmark import peak_memory
 from mffl_jax.inference.classifier import make_forward, narrow
+from mffl_jax.labels.names import STANDARD_CLASSES
 from mffl_jax.models import Runtime
 from mffl_jax.training.start import model_spec
 from mffl_jax.training.step import batch_shapes, initial_state, make_train_step

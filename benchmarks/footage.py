@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from mffl_jax.data.layouts import from_folders
-from mffl_jax.data.manifest import Example
+from mffl_jax.datasets.layouts import Example, from_folders
 
 HELP = "a folder of short videos for each class, such as FSVR"
 

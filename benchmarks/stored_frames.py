@@ -7,10 +7,10 @@ from pathlib import Path
 
 from benchmarks import footage
 from mffl_jax.cli.printing import print_table
-from mffl_jax.data.dataset import Dataset, builder_class
-from mffl_jax.data.layouts import from_folders
+from mffl_jax.datasets.dataset import Dataset, builder_class
+from mffl_jax.datasets.layouts import from_folders
+from mffl_jax.detection.detector import Detector
 from mffl_jax.evaluation.evaluate import predict_split
-from mffl_jax.inference.predict import Detector
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ from ml_collections import ConfigDict, config_flags
 from mffl_jax.errors import UserError
 from mffl_jax.files import bundled_folder, read_json
 from mffl_jax.recipes import image_defaults, video_defaults
+from mffl_jax.run_folder import RunFolder
 
 _CHOICES = {
     "data.resize": ("crop", "squeeze"),
@@ -50,9 +51,9 @@ def load_definition(name: str | Path, bundle: str, function: str, kind: type) ->
     return value
 
 
-def load_stored_config(run: Path, overrides: Sequence[str] = ()) -> ConfigDict:
+def load_stored_config(run: RunFolder, overrides: Sequence[str] = ()) -> ConfigDict:
     """The config that a run was trained with. Fields added since then take their defaults."""
-    stored = flatten(read_json(run / "config.json"))
+    stored = flatten(read_json(run.config))
     config = video_defaults() if "model.patch_size" in stored else image_defaults()
     config.update_from_flattened_dict(stored)
     return apply_overrides(config.lock(), overrides)

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from mffl_jax import models
-from mffl_jax.data.preprocessing import Preprocessing
+from mffl_jax.media.preprocessing import Preprocessing
 from mffl_jax.weights.folder import Model, ModelSpec
 
 ROOT = Path(__file__).parents[1]

@@ -3,8 +3,8 @@ import csv
 import numpy as np
 import pytest
 
-from mffl_jax.data.builder import BuildOptions
-from mffl_jax.data.dataset import build_dataset
+from mffl_jax.datasets.builder import BuildOptions
+from mffl_jax.datasets.dataset import build_dataset
 from mffl_jax.media.reading import read_frames
 from tests.support import picture, save_video
 

@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 from scipy.sparse.csgraph import connected_components
 
 from mffl_jax.config import load_config
-from mffl_jax.data import archives, decoding, pipeline
-from mffl_jax.data.builder import BuildOptions
-from mffl_jax.data.copies import copy_groups
-from mffl_jax.data.dataset import build_dataset, read_record
-from mffl_jax.data.pipeline import Share, training_batches
-from mffl_jax.data.splits import PAPER_RATIO, split_groups
+from mffl_jax.datasets import archives, decoding, pipeline
+from mffl_jax.datasets.builder import BuildOptions
+from mffl_jax.datasets.copies import copy_groups
+from mffl_jax.datasets.dataset import build_dataset, read_record
+from mffl_jax.datasets.pipeline import Share, training_batches
+from mffl_jax.datasets.splits import PAPER_RATIO, split_groups
 from mffl_jax.errors import UserError
 from tests.support import picture, save_image, save_video
 

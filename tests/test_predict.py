@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mffl_jax.detection.alarms import Tracker
+from mffl_jax.detection.calibrate import calibrate
+from mffl_jax.detection.detector import Detector
+from mffl_jax.detection.tiles import region, tile_boxes
+from mffl_jax.detection.windows import split_windows
 from mffl_jax.errors import UserError
-from mffl_jax.inference.alarms import Tracker
-from mffl_jax.inference.calibrate import calibrate
 from mffl_jax.inference.classifier import Classifier
-from mffl_jax.inference.predict import Detector
-from mffl_jax.inference.tiles import region, tile_boxes
-from mffl_jax.inference.windows import split_windows
 from mffl_jax.media.reading import Frame, read_frames
 from mffl_jax.weights.folder import save_model
 from mffl_jax.weights.prompt_model import read_prompts

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageOps
 from scipy import ndimage
 
-from mffl_jax.data import randaugment
-from mffl_jax.data.augment import random_box, training_clip
-from mffl_jax.data.preprocessing import Preprocessing, resize_short_side, training_indices, view_indices
+from mffl_jax.datasets import randaugment
+from mffl_jax.datasets.augment import random_box, training_clip
+from mffl_jax.media.preprocessing import Preprocessing, resize_short_side, training_indices, view_indices
 from tests.support import picture
 
 PAPER = Preprocessing(16, 224, "crop", 2)

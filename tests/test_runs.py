@@ -15,11 +15,10 @@ import jax
 import numpy as np
 import pytest
 
-from mffl_jax.evaluation.report import read_history, read_predictions
+from mffl_jax.evaluation.report import read_predictions
 from mffl_jax.main import main
-from mffl_jax.training import loop
-from mffl_jax.training.checkpoints import saved_steps
-from mffl_jax.training.run_folder import RunFolder
+from mffl_jax.run_folder import RunFolder
+from mffl_jax.training import claim, loop
 from mffl_jax.weights.folder import describe_model
 from tests.support import finish, picture, save_image, start
 
@@ -43,7 +42,7 @@ def probabilities(run):
 
 
 def losses(run):
-    return [row["loss"] for row in read_history(run) if row["split"] == "train"]
+    return [row["loss"] for row in RunFolder(run).read_history() if row["split"] == "train"]
 
 
 def wait_until(condition, process):
@@ -53,12 +52,12 @@ def wait_until(condition, process):
 
 
 def test_a_run_leaves_its_files_and_keeps_its_best_model(finished):
-    assert saved_steps(finished / "checkpoints") == [12, 11]
+    assert RunFolder(finished).saved_steps() == [12, 11]
     assert (
         list(finished.glob("tensorboard/events.*"))
         and (finished / "report/test/confusion.png").read_bytes()[1:4] == b"PNG"
     )
-    validation = [row for row in read_history(finished) if row["split"] == "validation"]
+    validation = [row for row in RunFolder(finished).read_history() if row["split"] == "validation"]
     assert [row["step"] for row in validation] == [3, 6, 9, 12]
     assert (
         describe_model(finished)["notes"]["step"]
@@ -96,7 +95,7 @@ def test_a_finished_run_is_left_alone_and_other_settings_are_refused(finished, t
     shutil.rmtree(other / "train/fire")
     assert "each with training examples" in mffl(*train, tmp_path / "next", restart[0])[2]
     assert "is not a run" in mffl(*train, other)[2]
-    with RunFolder(finished).locked():
+    with claim.locked(RunFolder(finished)):
         assert "Another process" in mffl(*train, finished)[2]
 
 
@@ -104,10 +103,10 @@ def test_a_finished_run_is_left_alone_and_other_settings_are_refused(finished, t
 def test_a_stopped_run_ends_as_one_left_alone(finished, train, mffl, tmp_path, number):
     # As a terminal or a scheduler does, the signal goes to the data workers too.
     process = start(*train, tmp_path, EVERY_STEP, "--config.data.workers=1", devices=2, start_new_session=True)
-    wait_until(lambda: saved_steps(tmp_path / "checkpoints")[:1] >= [4], process)
+    wait_until(lambda: RunFolder(tmp_path).saved_steps()[:1] >= [4], process)
     os.killpg(process.pid, number)
     _, err = finish(process, -number if number == signal.SIGKILL else 128 + number)
-    newest = saved_steps(tmp_path / "checkpoints")[0]
+    newest = RunFolder(tmp_path).saved_steps()[0]
     assert newest < 12 and (number == signal.SIGKILL or f"after step {newest}." in err)
     code, _, err = mffl(*train, tmp_path)
     assert code == 0 and f"steps {newest} to 12" in err
@@ -146,7 +145,7 @@ def test_a_full_disk_keeps_what_was_saved(finished, train, mffl, tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, previous)
     assert "Is the disk full?" in finish(process, 2)[1]
-    assert saved_steps(run / "checkpoints") == [11]
+    assert RunFolder(run).saved_steps() == [11]
     assert mffl(*train, run)[0] == 0
     assert (probabilities(run) == probabilities(finished)).all()
 
@@ -154,7 +153,7 @@ def test_a_full_disk_keeps_what_was_saved(finished, train, mffl, tmp_path):
 def test_a_loss_that_is_not_finite_stops_the_run_and_is_never_saved(train, mffl, tmp_path):
     code, _, err = mffl(*train, tmp_path, EVERY_STEP, "--config.train.learning_rate=1e30")
     assert code == 2 and "not finite at step 2" in err
-    assert saved_steps(tmp_path / "checkpoints") == [1]
+    assert RunFolder(tmp_path).saved_steps() == [1]
 
 
 def test_running_out_of_memory_names_the_settings(train, mffl, tmp_path, monkeypatch):
@@ -194,7 +193,7 @@ def test_image_runs_log_the_kept_share_compare_and_keep_names_as_text(tmp_path, 
             )[0]
             == 0
         )
-    assert 0.3 < read_history(tmp_path / "b")[0]["kept_share"] < 0.9
+    assert 0.3 < RunFolder(tmp_path / "b").read_history()[0]["kept_share"] < 0.9
     assert describe_model(tmp_path / "b")["notes"]["step"] == 4  # with no validation split, the last
 
     code, out, _ = mffl("compare", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "pair.html")
@@ -223,7 +222,7 @@ def test_mcnemars_test_matches_the_binomial_by_hand(finished, tmp_path, mffl):
 
 def test_a_killed_sweep_repeats_no_finished_run_and_gives_the_same_table(tiny, mffl, tmp_path):
     (sweep := tmp_path / "mine.py").write_text(
-        "from mffl_jax.experiments.table import Row, Sweep\n"
+        "from mffl_jax.experiments.sweep_definition import Row, Sweep\n"
         "def get_sweep():\n"
         "    rows = [Row('A_1', {}, ['50.00']), Row('Bad', {'model.patch_size': 5}), Row('=Theirs', None, ['40.00'])]\n"
         "    return Sweep('Mine', 'demo', rows, seeds=2)\n"

@@ -5,7 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from mffl_jax.evaluation.report import read_history, read_predictions
+from mffl_jax.evaluation.report import read_predictions
+from mffl_jax.run_folder import RunFolder
 from tests.support import ROOT
 
 
@@ -23,11 +24,13 @@ def test_a_stored_model_gives_its_stored_report_on_its_stored_dataset(run, mffl,
 
 
 def test_a_stored_checkpoint_takes_its_last_step_again(run, mffl):
-    *_, step, validation = read_history(run)
+    *_, step, validation = RunFolder(run).read_history()
     (run / "run.json").write_text((run / "run.json").read_text().replace("true", "false"))
     data = [f"--config.data.{field}" for field in ("name=folder", "source=dataset", "size=16", "num_frames=2")]
     model = [f"--config.model.{field}" for field in ("width=6", "heads=2", "depth=2", "mffl_blocks=1")]
     train = ["--config.train.batch_size=2", "--config.train.epochs=2"]
     code, _, err = mffl("train", "--config", "demo", *data, *model, *train, "--workdir", run)
     assert code == 0 and "steps 5 to 6" in err
-    assert [row["loss"] for row in read_history(run)[-2:]] == pytest.approx([step["loss"], validation["loss"]], 1e-4)
+    assert [row["loss"] for row in RunFolder(run).read_history()[-2:]] == pytest.approx(
+        [step["loss"], validation["loss"]], 1e-4
+    )

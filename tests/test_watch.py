@@ -12,10 +12,10 @@ from contextlib import ExitStack, closing, suppress
 
 import pytest
 
-from mffl_jax.inference.alarms import Tracker
-from mffl_jax.inference.predict import Detector
-from mffl_jax.inference.stream import watch
+from mffl_jax.detection.alarms import Tracker
+from mffl_jax.detection.detector import Detector
 from mffl_jax.media.writing import encode_jpeg
+from mffl_jax.monitoring.stream import watch
 from mffl_jax.weights.folder import save_model
 from tests.colour_model import RED, colour_model, scene
 from tests.support import save_video, start

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from mffl_jax.data import layouts
-from mffl_jax.data.builder import BuildOptions, FireBuilder
-from mffl_jax.data.manifest import Example
+from mffl_jax.datasets import layouts
+from mffl_jax.datasets.builder import BuildOptions, FireBuilder
+from mffl_jax.datasets.layouts import Example
 
 
 class Folder(FireBuilder):

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import ClassVar
 
-from mffl_jax.data import layouts
-from mffl_jax.data.builder import BuildOptions, FireBuilder
-from mffl_jax.data.manifest import STANDARD_CLASSES, Example
+from mffl_jax.datasets import layouts
+from mffl_jax.datasets.builder import BuildOptions, FireBuilder
+from mffl_jax.datasets.layouts import Example
+from mffl_jax.labels.names import STANDARD_CLASSES
 
 
 class Fsvr(FireBuilder):

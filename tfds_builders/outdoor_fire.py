@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import ClassVar
 
-from mffl_jax.data import layouts
-from mffl_jax.data.builder import BuildOptions, FireBuilder
-from mffl_jax.data.manifest import Example
+from mffl_jax.datasets import layouts
+from mffl_jax.datasets.builder import BuildOptions, FireBuilder
+from mffl_jax.datasets.layouts import Example
 from mffl_jax.media.finding import media_files
 
 _CLASSES = {"non_fire_images": "normal", "fire_images": "fire"}

@@ -1,6 +1,6 @@
 """BCFS-Net without each of its modules. The paper shows these only as plots; the page has the loss curves."""
 
-from mffl_jax.experiments.table import BCFSNET_COLUMNS, IMAGE_DATASETS, Row, Sweep
+from mffl_jax.experiments.sweep_definition import BCFSNET_COLUMNS, IMAGE_DATASETS, Row, Sweep
 
 
 def get_sweep() -> Sweep:

@@ -1,6 +1,6 @@
 """BCFS-Net against other methods on BoWFire."""
 
-from mffl_jax.experiments.table import Sweep, comparison_sweep
+from mffl_jax.experiments.sweep_definition import Sweep, comparison_sweep
 
 
 def get_sweep() -> Sweep:

@@ -1,6 +1,6 @@
 """The threshold of BCFS-Net's mask on Outdoor Fire."""
 
-from mffl_jax.experiments.table import Sweep, threshold_sweep
+from mffl_jax.experiments.sweep_definition import Sweep, threshold_sweep
 
 
 def get_sweep() -> Sweep:

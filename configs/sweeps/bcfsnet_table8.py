@@ -1,6 +1,6 @@
 """BCFS-Net's two modules in ResNet18 and VGG16, on all three datasets."""
 
-from mffl_jax.experiments.table import BCFSNET_COLUMNS, IMAGE_DATASETS, Row, Sweep
+from mffl_jax.experiments.sweep_definition import BCFSNET_COLUMNS, IMAGE_DATASETS, Row, Sweep
 
 
 def get_sweep() -> Sweep:

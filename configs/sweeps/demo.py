@@ -1,6 +1,6 @@
 """Table 6 in small, on the demo's synthetic clips."""
 
-from mffl_jax.experiments.table import Row, Sweep
+from mffl_jax.experiments.sweep_definition import Row, Sweep
 
 
 def get_sweep() -> Sweep:

@@ -1,6 +1,6 @@
 """MFFLNet against its baselines on FSVR, with and without pre-training."""
 
-from mffl_jax.experiments.table import FROM_SCRATCH, UNIFORMER, Row, Sweep
+from mffl_jax.experiments.sweep_definition import FROM_SCRATCH, UNIFORMER, Row, Sweep
 
 
 def get_sweep() -> Sweep:

@@ -1,6 +1,6 @@
 """Where the MFFL blocks go. The paper gives one run for each row."""
 
-from mffl_jax.experiments.table import Row, Sweep
+from mffl_jax.experiments.sweep_definition import Row, Sweep
 
 
 def get_sweep() -> Sweep:

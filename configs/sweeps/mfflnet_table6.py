@@ -1,6 +1,6 @@
 """What each part of MFFL adds."""
 
-from mffl_jax.experiments.table import Row, Sweep
+from mffl_jax.experiments.sweep_definition import Row, Sweep
 
 
 def get_sweep() -> Sweep:

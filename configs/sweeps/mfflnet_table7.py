@@ -1,6 +1,6 @@
 """MFFLNet against other methods on FSVR, by pre-training and number of frames."""
 
-from mffl_jax.experiments.table import FROM_SCRATCH, UNIFORMER, Row, Sweep
+from mffl_jax.experiments.sweep_definition import FROM_SCRATCH, UNIFORMER, Row, Sweep
 
 
 def get_sweep() -> Sweep:

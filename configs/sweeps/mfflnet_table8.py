@@ -1,6 +1,6 @@
 """MFFLNet against other methods on the three splits of LFVR."""
 
-from mffl_jax.experiments.table import Row, Sweep
+from mffl_jax.experiments.sweep_definition import Row, Sweep
 
 
 def get_sweep() -> Sweep:

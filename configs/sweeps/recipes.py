@@ -1,6 +1,6 @@
 """The paper prints one learning rate and its code applies another; no log says which gave the tables."""
 
-from mffl_jax.experiments.table import Row, Sweep
+from mffl_jax.experiments.sweep_definition import Row, Sweep
 
 
 def get_sweep() -> Sweep:

@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mffl_jax.data.builder import BuildOptions
-    from mffl_jax.data.dataset import build_dataset
+    from mffl_jax.datasets.builder import BuildOptions
+    from mffl_jax.datasets.dataset import build_dataset
 
     options = BuildOptions(args.classes, args.lists, args.fold, args.skip_unreadable)
     dataset = build_dataset(args.name, args.source, options)

@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from mffl_jax.inference.alarms import require_normal_class
-    from mffl_jax.inference.calibrate import calibrate
+    from mffl_jax.detection.alarms import require_normal_class
+    from mffl_jax.detection.calibrate import calibrate
 
     detector = detection.make_detector(args)
     require_normal_class(detector.spec.classes)

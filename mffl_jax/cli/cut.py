@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mffl_jax.cli.options import add_label_names
 from mffl_jax.cli.printing import count_rows, print_table
-from mffl_jax.data.manifest import SPLITS, ordered_classes
+from mffl_jax.labels.names import SPLITS, ordered_classes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mffl_jax.data.cut import CutOptions, cut
+    from mffl_jax.datasets.cut import CutOptions, cut
 
     options = CutOptions(args.ratio, args.classes, args.drop_redundant, args.drop_low_quality, args.seed)
     counts, dropped = cut(args.labels, args.out, options)

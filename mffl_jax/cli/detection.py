@@ -9,8 +9,8 @@ from mffl_jax.cli.options import positive_int
 from mffl_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from mffl_jax.inference.alarms import Tracker
-    from mffl_jax.inference.predict import Detector
+    from mffl_jax.detection.alarms import Tracker
+    from mffl_jax.detection.detector import Detector
 
 
 def add_paths(parser: argparse.ArgumentParser, help: str) -> None:
@@ -54,13 +54,13 @@ def add_alarm_options(parser: argparse.ArgumentParser) -> None:
 
 
 def make_detector(args: argparse.Namespace, batch_size: int = 0) -> "Detector":
-    from mffl_jax.inference.predict import Detector
+    from mffl_jax.detection.detector import Detector
 
     return Detector(args.model, prompts=args.prompts, tiles=args.tiles, ignore=args.ignore, batch_size=batch_size)
 
 
 def make_tracker(args: argparse.Namespace) -> "Tracker":
-    from mffl_jax.inference.alarms import Tracker
+    from mffl_jax.detection.alarms import Tracker
 
     if args.snapshots:
         args.snapshots.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ from mffl_jax.cli.options import add_split, allow_overrides
 from mffl_jax.cli.printing import print_report
 from mffl_jax.errors import UserError
 from mffl_jax.files import refuse_existing
+from mffl_jax.run_folder import RunFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from mffl_jax.config import load_config, load_stored_config
-    from mffl_jax.data.dataset import open_dataset
+    from mffl_jax.datasets.dataset import open_dataset
     from mffl_jax.evaluation.evaluate import classifier_for, predict_split, refuse_seen
     from mffl_jax.evaluation.report import read_metrics, report_folder, write_report
     from mffl_jax.weights.folder import find_model, load_model
@@ -30,9 +31,9 @@ def run(args: argparse.Namespace) -> None:
             raise UserError(f"{override} would have no effect: a model keeps its own architecture and preprocessing.")
     if args.out:
         refuse_existing(args.out)
-    parent = find_model(args.model).absolute().parent
-    home = parent if (parent / "run.json").is_file() else args.model
-    if not args.config and not (home / "run.json").is_file():
+    parent = RunFolder(find_model(args.model).absolute().parent)
+    home = parent if parent.is_run else RunFolder(args.model)
+    if not args.config and not home.is_run:
         raise UserError(f"{args.model} is not part of a run, so name the dataset with --config.")
     config = load_config(args.config, args.overrides) if args.config else load_stored_config(home, args.overrides)
     model, dataset = load_model(args.model), open_dataset(config.data)

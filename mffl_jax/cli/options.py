@@ -3,7 +3,7 @@
 import argparse
 import logging
 
-from mffl_jax.data.manifest import SPLITS, split_name
+from mffl_jax.labels.names import SPLITS, split_name
 
 
 def allow_overrides(parser: argparse.ArgumentParser) -> None:

@@ -11,8 +11,8 @@ from mffl_jax.cli import detection
 from mffl_jax.cli.options import positive_int
 
 if TYPE_CHECKING:
-    from mffl_jax.inference.alarms import Event, Gap
-    from mffl_jax.inference.predict import Result
+    from mffl_jax.detection.alarms import Event, Gap
+    from mffl_jax.detection.detector import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,10 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mffl_jax.inference.alarms import Event, Gap, require_normal_class, timeline
-    from mffl_jax.inference.annotate import Mark, write_annotated
-    from mffl_jax.inference.predict import Failure
-    from mffl_jax.inference.saliency import heat_mapper
+    from mffl_jax.detection.alarms import Event, Gap, require_normal_class, timeline
+    from mffl_jax.detection.annotate import Mark, write_annotated
+    from mffl_jax.detection.detector import Failure
+    from mffl_jax.detection.saliency import heat_mapper
 
     if args.annotate:
         args.annotate.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mffl_jax.experiments.sweep import plan, run_all
-    from mffl_jax.experiments.sweep_tables import write_tables
+    from mffl_jax.experiments.sweep_report import write_tables
 
     primary = join_hosts(args)
     planned = plan(args.name, args.workdir, args.overrides, args.seeds, args.only)

@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mffl_jax.inference.alarms import require_normal_class
-    from mffl_jax.inference.stream import watch
+    from mffl_jax.detection.alarms import require_normal_class
+    from mffl_jax.monitoring.stream import watch
 
     for position, url in enumerate(args.urls, 1):
         if not re.match(r"(rtsps?|https?)://", url):

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import binomtest
 
-from mffl_jax.data.dataset import Dataset
+from mffl_jax.datasets.dataset import Dataset
 from mffl_jax.errors import UserError
 from mffl_jax.evaluation import pages
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.report import read_metrics, read_predictions
+from mffl_jax.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Comparison:
 
 
 def compare(first: Path, second: Path, split: str) -> Comparison:
-    reports = [run / "report" / split for run in (first, second)]
+    reports = [RunFolder(run).report(split) for run in (first, second)]
     a, b = map(read_predictions, reports)
     datasets = [read_metrics(report)["dataset"] for report in reports]
     if datasets[0]["digest"] != datasets[1]["digest"]:

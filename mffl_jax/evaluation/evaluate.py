@@ -9,11 +9,11 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from mffl_jax import devices
-from mffl_jax.data.dataset import Dataset
-from mffl_jax.data.parallel import core_count
-from mffl_jax.data.pipeline import evaluation_clips
+from mffl_jax.datasets.dataset import Dataset
+from mffl_jax.datasets.pipeline import evaluation_clips
 from mffl_jax.errors import UserError
 from mffl_jax.inference.classifier import Classifier
+from mffl_jax.parallel import core_count
 from mffl_jax.weights.folder import Model, describe_model
 
 

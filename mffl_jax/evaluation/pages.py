@@ -9,13 +9,13 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from mffl_jax.data.dataset import Dataset, read_record
-from mffl_jax.data.parallel import thread_map
-from mffl_jax.data.preprocessing import resize, view_indices
+from mffl_jax.datasets.dataset import Dataset, read_record
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.metrics import percent
 from mffl_jax.files import write_text
+from mffl_jax.media.preprocessing import resize, view_indices
 from mffl_jax.media.writing import encode_jpeg
+from mffl_jax.parallel import thread_map
 
 _GALLERY_SIZE = 12
 _THUMBNAIL_HEIGHT = 110

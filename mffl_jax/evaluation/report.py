@@ -1,25 +1,24 @@
 """A report's folder: metrics.json, predictions.csv, the confusion matrix as a picture, and a page to look at."""
 
-import contextlib
 import csv
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mffl_jax.data.dataset import Dataset
+from mffl_jax.datasets.dataset import Dataset
 from mffl_jax.errors import UserError
 from mffl_jax.evaluation import figures, pages
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.metrics import confusion_matrix, summarize
 from mffl_jax.files import read_json, staged, write_csv, write_json
+from mffl_jax.run_folder import RunFolder
 from mffl_jax.weights.folder import describe_model
 
 FORMAT_VERSION = 1
 
 
-def write_report(folder: Path, predictions: Predictions, dataset: Dataset, run: Path) -> None:
+def write_report(folder: Path, predictions: Predictions, dataset: Dataset, run: RunFolder) -> None:
     classes = predictions.classes
     confusion = confusion_matrix(predictions.labels, predictions.predicted, len(classes))
     metrics = {
@@ -44,25 +43,29 @@ def write_report(folder: Path, predictions: Predictions, dataset: Dataset, run: 
         pages.write_page(
             partial / "report.html",
             "run",
-            title=f"{run.absolute().name}: {predictions.split} split",
+            title=f"{run.path.name}: {predictions.split} split",
             metrics=metrics,
             confusion=picture,
-            curves=figures.training_curves({"": history}) if (history := read_history(run)) else None,
+            curves=figures.training_curves({"": history}) if (history := run.read_history()) else None,
             precision_recall=figures.precision_recall_curves(predictions),
             galleries=pages.mistakes(predictions, dataset),
         )
 
 
-def report_folder(model: Path, split: str, dataset: Dataset) -> Path:
+def report_folder(run: RunFolder, split: str, dataset: Dataset) -> Path:
     """Where `eval` writes. A report on other data than the model's own gets another folder."""
-    is_own = describe_model(model)["notes"].get("dataset", dataset.digest) == dataset.digest
-    folder = model / "report" / split
-    taken = (folder / "metrics.json").is_file() and read_metrics(folder)["dataset"]["digest"] != dataset.digest
+    is_own = describe_model(run.path)["notes"].get("dataset", dataset.digest) == dataset.digest
+    folder = run.report(split)
+    taken = has_report(folder) and read_metrics(folder)["dataset"]["digest"] != dataset.digest
     return folder if is_own and not taken else folder.with_name(f"{split}-{dataset.digest[:8]}")
 
 
+def has_report(folder: Path) -> bool:
+    return (folder / "metrics.json").is_file()
+
+
 def read_metrics(folder: Path) -> dict[str, Any]:
-    if not (folder / "metrics.json").is_file():
+    if not has_report(folder):
         raise UserError(f"There is no report in {folder}. `mffl train` and `mffl eval` write one.")
     return read_json(folder / "metrics.json", FORMAT_VERSION)
 
@@ -83,12 +86,3 @@ def read_predictions(folder: Path) -> Predictions:
     except (KeyError, IndexError, ValueError) as error:
         raise UserError(f"{folder / 'predictions.csv'} has been changed. `mffl eval` writes it again.") from error
     return Predictions(metrics["split"], classes, [row[0] for row in rows], labels, probabilities)
-
-
-def read_history(run: Path) -> list[dict[str, Any]]:
-    """The rows of a run's metrics.jsonl, less any that a crash left broken."""
-    path, rows = run / "metrics.jsonl", []
-    for line in path.read_bytes().splitlines() if path.is_file() else ():
-        with contextlib.suppress(ValueError):
-            rows.append(json.loads(line))
-    return rows

@@ -16,8 +16,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from mffl_jax import devices, models
-from mffl_jax.data.manifest import STANDARD_CLASSES
 from mffl_jax.inference.classifier import Classifier
+from mffl_jax.labels.names import STANDARD_CLASSES
 from mffl_jax.training.start import model_spec
 from mffl_jax.training.step import initial_state, make_train_step
 from mffl_jax.weights.folder import Model, ModelSpec
@@ -132,8 +132,8 @@ def measure_step(config: ConfigDict, job: str) -> dict[str, Any]:
 
 def measure_data(config: ConfigDict) -> dict[str, Any]:
     """The training pipeline's rate with its usual workers, and its CPU time for a clip."""
-    from mffl_jax.data.dataset import open_dataset  # so that timing a step needs neither TFDS nor Grain
-    from mffl_jax.data.pipeline import training_batches, worker_count
+    from mffl_jax.datasets.dataset import open_dataset  # so that timing a step needs neither TFDS nor Grain
+    from mffl_jax.datasets.pipeline import training_batches, worker_count
 
     dataset, size = open_dataset(config.data), config.train.batch_size
     workers = worker_count(config.data, size, devices.on_accelerator())

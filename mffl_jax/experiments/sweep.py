@@ -11,9 +11,10 @@ from ml_collections import ConfigDict
 
 from mffl_jax.config import load_config, load_definition
 from mffl_jax.errors import UserError
-from mffl_jax.experiments.table import Row, Sweep
+from mffl_jax.experiments.sweep_definition import Row, Sweep
+from mffl_jax.run_folder import RunFolder
+from mffl_jax.training.claim import result_fields
 from mffl_jax.training.loop import train
-from mffl_jax.training.run_folder import RunFolder, result_fields
 
 _log = logging.getLogger(__name__)
 

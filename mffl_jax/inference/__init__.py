@@ -1,1 +1,1 @@
-"""From images, videos and streams to probabilities and alarms."""
+"""The one compiled forward path, and the choice of fast forms for this device."""

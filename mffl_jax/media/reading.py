@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import av
+import av.filter
 import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter

@@ -1,7 +1,6 @@
 """A run's checkpoints: saved in the background, bounded in number, and checked when read."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,6 +10,7 @@ from orbax.checkpoint import v1 as ocp
 from mffl_jax import devices
 from mffl_jax.errors import UserError
 from mffl_jax.files import remove
+from mffl_jax.run_folder import RunFolder
 from mffl_jax.training.step import TrainState
 from mffl_jax.weights import storage
 from mffl_jax.weights.folder import ModelSpec
@@ -18,14 +18,9 @@ from mffl_jax.weights.folder import ModelSpec
 _log = logging.getLogger(__name__)
 
 
-def saved_steps(folder: Path) -> list[int]:
-    """Newest first. Orbax gives a checkpoint its plain number only once it is whole."""
-    return sorted((int(path.name) for path in folder.glob("*") if path.name.isdecimal()), reverse=True)
-
-
-def load_newest(folder: Path) -> tuple[ModelSpec, dict[str, Any]] | None:
+def load_newest(run: RunFolder) -> tuple[ModelSpec, dict[str, Any]] | None:
     """The newest sound checkpoint's network and state dict. Damaged ones after it are set aside."""
-    steps, damaged = saved_steps(folder), []
+    folder, steps, damaged = run.checkpoints, run.saved_steps(), []
     for step in steps:
         try:
             with storage.context():
@@ -49,28 +44,28 @@ def load_newest(folder: Path) -> tuple[ModelSpec, dict[str, Any]] | None:
 class Saver:
     """Only the primary host writes; on the others this does nothing."""
 
-    def __init__(self, folder: Path, spec: ModelSpec, kept: int) -> None:
-        self._folder, self._spec, self._checkpointer = folder, spec, None
+    def __init__(self, run: RunFolder, spec: ModelSpec, kept: int) -> None:
+        self._run, self._spec, self._checkpointer = run, spec, None
         if devices.is_primary():
-            folder.mkdir(exist_ok=True)
+            run.checkpoints.mkdir(exist_ok=True)
             self._checkpointer = ocp.training.Checkpointer(
-                folder,
+                run.checkpoints,
                 context=storage.context(),
                 preservation_policy=ocp.training.preservation_policies.LatestN(kept),
                 cleanup_tmp_directories=True,
             )
 
     def save(self, step: int, state: TrainState) -> None:
-        if self._checkpointer and step not in saved_steps(self._folder):
+        if self._checkpointer and step not in self._run.saved_steps():
             # A copy, since on a CPU the arrays share memory that the next step overwrites.
             tree = serialization.to_state_dict(jax.device_get(devices.local_copy(state)))
             tree = tree if devices.on_accelerator() else jax.tree.map(lambda x: x.copy(), tree)
             notes = {"checksum": storage.checksum(tree), "model": self._spec.to_json()}
-            with storage.writing(self._folder):
+            with storage.writing(self._run.checkpoints):
                 self._checkpointer.save_async(step, tree, force=True, custom_metadata=notes)
 
     def close(self) -> None:
         if self._checkpointer:
-            with storage.writing(self._folder):
+            with storage.writing(self._run.checkpoints):
                 self._checkpointer.wait()
                 self._checkpointer.close()

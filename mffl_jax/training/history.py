@@ -4,14 +4,13 @@ import json
 import logging
 import math
 import time
-from pathlib import Path
 
 from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
 from mffl_jax import devices
-from mffl_jax.evaluation.report import read_history
 from mffl_jax.files import write_text
+from mffl_jax.run_folder import RunFolder
 
 _log = logging.getLogger(__name__)
 
@@ -19,17 +18,16 @@ _log = logging.getLogger(__name__)
 class History:
     """Only the primary host writes; on the others this does nothing."""
 
-    def __init__(self, folder: Path, start: int, total: int, batch_size: int) -> None:
+    def __init__(self, run: RunFolder, start: int, total: int, batch_size: int) -> None:
         self._batch_size, self._losses = batch_size, list[float]()
         self._active = devices.is_primary()
         if not self._active:
             return
-        path = folder / "metrics.jsonl"
         # Steps after the checkpoint are about to be taken again.
-        kept = [row for row in read_history(folder) if 0 < start >= row["step"]]
-        write_text(path, "".join(json.dumps(row) + "\n" for row in kept))
-        self._file = path.open("a", buffering=1)
-        self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=start + 1)
+        kept = [row for row in run.read_history() if 0 < start >= row["step"]]
+        write_text(run.history, "".join(json.dumps(row) + "\n" for row in kept))
+        self._file = run.history.open("a", buffering=1)
+        self._board = SummaryWriter(str(run.tensorboard), purge_step=start + 1)
         self._bar = tqdm(
             total=total * batch_size, initial=start * batch_size, unit="clip", disable=None, smoothing=0.05
         )

@@ -17,20 +17,20 @@ from flax import serialization
 from ml_collections import ConfigDict
 
 from mffl_jax import devices, models
-from mffl_jax.data.dataset import Dataset, open_dataset
-from mffl_jax.data.parallel import one_ahead
-from mffl_jax.data.pipeline import Share, training_batches, worker_count
+from mffl_jax.datasets.dataset import Dataset, open_dataset
+from mffl_jax.datasets.pipeline import Share, training_batches, worker_count
 from mffl_jax.errors import UserError
 from mffl_jax.evaluation.evaluate import classifier_for, predict_split, refuse_seen
-from mffl_jax.evaluation.report import read_metrics, write_report
+from mffl_jax.evaluation.report import has_report, read_metrics, write_report
 from mffl_jax.files import remove
 from mffl_jax.inference.classifier import Classifier
-from mffl_jax.training import checkpoints
+from mffl_jax.parallel import one_ahead
+from mffl_jax.run_folder import RunFolder
+from mffl_jax.training import checkpoints, claim
 from mffl_jax.training.history import History
-from mffl_jax.training.run_folder import RunFolder
 from mffl_jax.training.start import source_folder, starting_model
 from mffl_jax.training.step import Metrics, TrainState, batch_shapes, check_batch_size, initial_state, make_train_step
-from mffl_jax.weights.folder import Model, ModelSpec, describe_model, load_model, save_model
+from mffl_jax.weights.folder import Model, ModelSpec, describe_model, load_model, model_in, save_model
 
 _log = logging.getLogger(__name__)
 _STEPS_BETWEEN_HOST_VOTES = 20
@@ -42,18 +42,18 @@ def train(config: ConfigDict, workdir: Path) -> tuple[Path, dict[str, Any]]:
     devices.enable_compilation_cache()
     check_batch_size(config.train, jax.device_count())
     run = RunFolder(workdir)
-    with run.locked():
-        run.check_config(config)
+    with claim.locked(run):
+        claim.check_config(run, config)
         dataset = open_dataset(config.data)
         _check_trainable(config, dataset)
-        run.begin(config, dataset)
-        report, split = run.report, run.report.name
-        if not (run.finished and (report / "metrics.json").is_file()):
+        claim.begin(run, config, dataset)
+        report, split = run.report(), run.report().name
+        if not (run.finished and has_report(report)):
             classifier = None
             if not run.finished:
                 with devices.explaining_memory(_MEMORY_ADVICE):
                     classifier = _fit(config, dataset, run)
-                run.finish()
+                claim.finish(run)
             model = load_model(run.model)
             classifier = classifier or classifier_for(model, config)
             classifier.use(model.variables)
@@ -61,7 +61,7 @@ def train(config: ConfigDict, workdir: Path) -> tuple[Path, dict[str, Any]]:
                 _log.warning("The dataset has no test split, so the report is on the %s split.", split)
             predictions = predict_split(classifier, dataset, split, model.spec.preprocessing.test_views)
             if devices.is_primary():
-                write_report(report, predictions, dataset, run.path)
+                write_report(report, predictions, dataset, run)
             devices.wait_for_hosts()
         return report, read_metrics(report)
 
@@ -87,8 +87,8 @@ def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
         *(jax.local_devices()[0].device_kind, start, total),
     )
     with ExitStack() as stack:
-        history = stack.enter_context(closing(History(run.path, start, total, config.train.batch_size)))
-        saver = stack.enter_context(closing(checkpoints.Saver(run.checkpoints, spec, config.train.checkpoints_kept)))
+        history = stack.enter_context(closing(History(run, start, total, config.train.batch_size)))
+        saver = stack.enter_context(closing(checkpoints.Saver(run, spec, config.train.checkpoints_kept)))
         batches = stack.enter_context(_batches(config, dataset, range(start, total), mesh))
         if start < total:
             # Now, while the workers start and make the first batch.
@@ -132,7 +132,7 @@ def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
 
 
 def _resume_or_start(config: ConfigDict, dataset: Dataset, run: RunFolder) -> tuple[ModelSpec, TrainState]:
-    if saved := checkpoints.load_newest(run.checkpoints):
+    if saved := checkpoints.load_newest(run):
         spec, stored = saved
         return spec, serialization.from_state_dict(initial_state(stored, config.train), stored)
     model = starting_model(config, dataset.classes)
@@ -165,7 +165,7 @@ class _Selection:
         inherited = describe_model(source)["notes"].get("seen", ()) if (source := source_folder(config)) else ()
         self._history = {"dataset": dataset.digest, "seen": sorted({*inherited, *dataset.seen_in_training()})}
         # The score is stored with the model, so that the two cannot disagree after a crash.
-        if resumed and any(run.path.glob("*model/model.json")):
+        if resumed and model_in(run.path):
             self._best = describe_model(run.path)["notes"]["score"]
 
     def consider(self, state: TrainState, step: int, last: bool) -> dict[str, float] | None:

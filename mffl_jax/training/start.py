@@ -11,8 +11,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
 from mffl_jax import models
-from mffl_jax.data.preprocessing import Preprocessing
 from mffl_jax.errors import UserError
+from mffl_jax.media.preprocessing import Preprocessing
 from mffl_jax.weights.folder import Model, ModelSpec, Variables
 from mffl_jax.weights.pretrained import URLS, load_pretrained
 from mffl_jax.weights.prompt_model import prompt_model, read_prompts

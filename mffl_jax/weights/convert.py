@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from mffl_jax import models
-from mffl_jax.data.manifest import STANDARD_CLASSES, class_name
-from mffl_jax.data.preprocessing import Preprocessing
 from mffl_jax.errors import UserError
+from mffl_jax.labels.names import STANDARD_CLASSES, class_name
+from mffl_jax.media.preprocessing import Preprocessing
 from mffl_jax.weights.folder import Model, ModelSpec
 from mffl_jax.weights.torch_files import read_tensors
 from mffl_jax.weights.torch_names import BLOCKS, from_torch

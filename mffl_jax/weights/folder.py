@@ -9,9 +9,10 @@ import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from mffl_jax import models
-from mffl_jax.data.preprocessing import Preprocessing
 from mffl_jax.errors import UserError
 from mffl_jax.files import read_json, retired_path, staged, write_json
+from mffl_jax.media.preprocessing import Preprocessing
+from mffl_jax.run_folder import RunFolder
 from mffl_jax.weights import storage
 
 FORMAT_VERSION = 1
@@ -87,10 +88,15 @@ def describe_model(path: Path) -> dict[str, Any]:
     return read_json(find_model(path) / "model.json", FORMAT_VERSION)
 
 
+def model_in(path: Path) -> Path | None:
+    """`path` if it is a model folder, or else its run's model."""
+    of_run = RunFolder(path).model
+    return next((folder for folder in (path, of_run, retired_path(of_run)) if (folder / "model.json").is_file()), None)
+
+
 def find_model(path: Path) -> Path:
-    for folder in (path, path / "model", retired_path(path / "model")):
-        if (folder / "model.json").is_file():
-            return folder
+    if folder := model_in(path):
+        return folder
     if path.is_file():
         raise UserError(f"{path} is a file, not a model folder. `mffl convert` makes one from a checkpoint.")
     raise UserError(f"{path} is neither a model folder nor a run with a model: there is no model.json.")

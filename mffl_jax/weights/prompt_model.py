@@ -9,10 +9,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from mffl_jax.data.manifest import class_name, ordered_classes
-from mffl_jax.data.preprocessing import Preprocessing
 from mffl_jax.errors import UserError
 from mffl_jax.files import bundled_folder, cache_folder, made_once
+from mffl_jax.labels.names import class_name, ordered_classes
+from mffl_jax.media.preprocessing import Preprocessing
 from mffl_jax.models.prompts import TextTower
 from mffl_jax.weights.folder import Model, load_model, save_model
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from mffl_jax.data.preprocessing import Preprocessing, gather, resize, resize_short_side, training_indices
-from mffl_jax.data.randaugment import draw_operations
+from mffl_jax.datasets.randaugment import draw_operations
+from mffl_jax.media.preprocessing import Preprocessing, gather, resize, resize_short_side, training_indices
 
 
 def training_clip(

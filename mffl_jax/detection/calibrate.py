@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, gammaincinv
 
-from mffl_jax.data.preprocessing import CLIP_SECONDS
+from mffl_jax.detection.alarms import Trigger, follows_gap
+from mffl_jax.detection.detector import Result
 from mffl_jax.errors import UserError
-from mffl_jax.inference.alarms import Trigger, follows_gap
-from mffl_jax.inference.predict import Result
+from mffl_jax.media.preprocessing import CLIP_SECONDS
 
 # From 0.9999 down to 0.1, evenly in log-odds.
 _THRESHOLDS = np.unique(expit(np.linspace(-2.197, 9.21, 150)).round(4))[::-1].tolist()

@@ -2,7 +2,7 @@ import unicodedata
 
 import pytest
 
-from mffl_jax.data.layouts import from_list
+from mffl_jax.datasets.layouts import from_list
 from mffl_jax.errors import UserError
 
 NAMES = ("drill (31).mp4", "sub/forêt.MP4")

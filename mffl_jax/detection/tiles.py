@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mffl_jax.data.preprocessing import Preprocessing, resize
+from mffl_jax.media.preprocessing import Preprocessing, resize
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the frame's width and height
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)

@@ -15,10 +15,10 @@ import numpy as np
 from absl import flags
 from ml_collections import ConfigDict
 
-from mffl_jax.data.augment import training_clip
-from mffl_jax.data.dataset import Dataset, read_record
-from mffl_jax.data.parallel import core_count, thread_map
-from mffl_jax.data.preprocessing import Preprocessing, gather, view_indices
+from mffl_jax.datasets.augment import training_clip
+from mffl_jax.datasets.dataset import Dataset, read_record
+from mffl_jax.media.preprocessing import Preprocessing, gather, view_indices
+from mffl_jax.parallel import core_count, thread_map
 
 _log = logging.getLogger(__name__)
 Batch = dict[str, np.ndarray]

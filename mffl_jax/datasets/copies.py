@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from mffl_jax.data.preprocessing import resize
+from mffl_jax.media.preprocessing import resize
 
 # Of 63 bits. Resizing and recompression move a few; unrelated pictures differ in about 31.
 NEAR = 8

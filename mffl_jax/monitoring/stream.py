@@ -7,10 +7,10 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from mffl_jax.detection.alarms import Event, Tracker
+from mffl_jax.detection.detector import Detector
+from mffl_jax.detection.windows import Window, split_windows
 from mffl_jax.errors import redact
-from mffl_jax.inference.alarms import Event, Tracker
-from mffl_jax.inference.predict import Detector
-from mffl_jax.inference.windows import Window, split_windows
 from mffl_jax.media.reading import Frame, MediaError, stream_frames
 
 _RETRY_SECONDS = 1.0

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mffl_jax.detection.detector import Failure, Result
 from mffl_jax.errors import UserError
-from mffl_jax.inference.predict import Failure, Result
 from mffl_jax.media.writing import encode_jpeg
 
 _log = logging.getLogger(__name__)

@@ -17,13 +17,14 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from filelock import FileLock
 
-from mffl_jax.data import archives
-from mffl_jax.data.copies import copy_groups
-from mffl_jax.data.decoding import Decoded, decode_all
-from mffl_jax.data.manifest import SPLITS, Example, ordered_classes, printable
-from mffl_jax.data.splits import PAPER_RATIO, split_groups
+from mffl_jax.datasets import archives
+from mffl_jax.datasets.copies import copy_groups
+from mffl_jax.datasets.decoding import Decoded, decode_all
+from mffl_jax.datasets.layouts import Example
+from mffl_jax.datasets.splits import PAPER_RATIO, split_groups
 from mffl_jax.errors import UserError
 from mffl_jax.files import remove
+from mffl_jax.labels.names import SPLITS, ordered_classes, printable
 
 _log = logging.getLogger(__name__)
 FORMAT_VERSION = "1.0.0"

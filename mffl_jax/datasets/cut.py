@@ -3,9 +3,8 @@
 import bisect
 import itertools
 import math
-import re
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,30 +13,20 @@ import cv2
 import numpy as np
 from tqdm import tqdm
 
-from mffl_jax.data.copies import copy_groups, perceptual_hash
-from mffl_jax.data.layouts import labels_of
-from mffl_jax.data.parallel import thread_map
-from mffl_jax.data.preprocessing import CLIP_SECONDS, resize, resize_short_side
-from mffl_jax.data.splits import split_groups
-from mffl_jax.data.tables import Row, read_table
+from mffl_jax.datasets.copies import copy_groups, perceptual_hash
+from mffl_jax.datasets.splits import split_groups
 from mffl_jax.errors import UserError
 from mffl_jax.files import remove, staged, write_csv
+from mffl_jax.labels.spans import SLACK, Span, join_spans, read_spans
+from mffl_jax.media.preprocessing import CLIP_SECONDS, resize, resize_short_side
 from mffl_jax.media.reading import Frame, MediaError, read_frames
 from mffl_jax.media.writing import write_video
+from mffl_jax.parallel import thread_map
 
-_SLACK = 1e-3
 _LONGEST_PAUSE = 0.5  # seconds without a frame, inside a clip
 _SMALLEST_SIDE = 112
 _LEAST_DETAIL = 2.0  # the standard deviation of the Laplacian, at short side 224
 _LEAST_CHANGE = 3.0  # the mean difference in grey levels from the last clip kept
-
-
-@dataclass(frozen=True)
-class Span:
-    label: str
-    start: float
-    end: float
-    table: int  # which label file it comes from
 
 
 @dataclass(frozen=True)
@@ -60,7 +49,7 @@ class CutOptions:
 
 def cut(tables: Sequence[Path], out: Path, options: CutOptions) -> tuple[dict[str, Counter[str]], Counter[str]]:
     """Writes out/split/class/clip.mp4. Returns the counts by split and class, and of drops by reason."""
-    spans, sources = _read_spans(tables, options.classes)
+    spans, sources = read_spans(tables, options.classes)
     with staged(out, replace=False) as folder:
         unsorted, stop = folder / "unsorted", threading.Event()
 
@@ -89,52 +78,13 @@ def cut(tables: Sequence[Path], out: Path, options: CutOptions) -> tuple[dict[st
     return counts, dropped
 
 
-def _read_spans(tables: Sequence[Path], classes: Sequence[str]) -> tuple[dict[Path, list[Span]], dict[Path, str]]:
-    spans: dict[Path, list[Span]] = defaultdict(list)
-    sources: dict[Path, str] = {}
-    for index, table in enumerate(tables):
-        rows = read_table(table, ("path", "label", "start", "end"))
-        for row, label in zip(rows, labels_of(rows, classes), strict=True):
-            video, start, end = row.path.resolve(), _seconds(row, "start"), _seconds(row, "end")
-            if end <= start:
-                raise UserError(f"{row.place}: the span ends at {end:g} s, not after its start at {start:g} s.")
-            if label.startswith(".") or re.search(r"[/\\]", label):
-                raise UserError(f"{row.place}: the label {label!r} cannot name a folder.")
-            spans[video].append(Span(label, start, end, index))
-            if (source := row.cells.get("source")) and sources.setdefault(video, source) != source:
-                raise UserError(f"{row.place}: {video.name} has the source {sources[video]!r} above, not {source!r}.")
-    return dict(sorted(spans.items())), {video: sources.get(video, str(video)) for video in spans}
-
-
-def _seconds(row: Row, column: str) -> float:
-    """Reads 75, 75.5, 75,5, 1:15.5 or 0:01:15."""
-    written = row.cells[column]
-    if not re.fullmatch(r"(\d+:[0-5]?\d:|\d+:)?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d\d?)?\s*s?", written):
-        raise UserError(f"{row.place}: the {column} {written!r} is not seconds, mm:ss or hh:mm:ss.")
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", written):
-        raise UserError(f"{row.place}: the comma in {written!r} may mark thousands or decimals. Use a point, or none.")
-    parts = written.rstrip("s ").replace(",", ".").split(":")
-    return sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))
-
-
-def _stretches(spans: Sequence[Span]) -> list[tuple[float, float]]:
-    """The labelled parts of a video, with touching spans joined."""
-    joined: list[tuple[float, float]] = []
-    for span in sorted(spans, key=lambda span: span.start):
-        if joined and span.start <= joined[-1][1] + _SLACK:
-            joined[-1] = (joined[-1][0], max(joined[-1][1], span.end))
-        else:
-            joined.append((span.start, span.end))
-    return joined
-
-
 def _label_problem(inside: Sequence[Span], tables: set[int], start: float) -> tuple[str, str | None]:
     """A clip's label, and why it cannot be trusted, if so. Each file that labels the video has a say."""
     end = start + CLIP_SECONDS
     by_table = [[span for span in inside if span.table == table] for table in tables]
     if any(len({span.label for span in own}) > 1 for own in by_table):
         return "", "label changes inside the clip"
-    covered = all(any(a <= start + _SLACK and b >= end - _SLACK for a, b in _stretches(own)) for own in by_table)
+    covered = all(any(a <= start + SLACK and b >= end - SLACK for a, b in join_spans(own)) for own in by_table)
     agreed = covered and len({span.label for span in inside}) == 1
     return inside[0].label, None if agreed else "label files disagree"
 
@@ -143,7 +93,7 @@ def _cut_video(
     video: Path, source: Iterable[Frame], spans: Sequence[Span], folder: Path, options: CutOptions
 ) -> Iterator[Clip | str]:
     """Yields each clip of the labelled stretches, or the reason that it was dropped."""
-    stretches = [(start, math.floor((end - start + _SLACK) / CLIP_SECONDS)) for start, end in _stretches(spans)]
+    stretches = [(start, math.floor((end - start + SLACK) / CLIP_SECONDS)) for start, end in join_spans(spans)]
     video_end, tables = 0.0, {span.table for span in spans}
     starts, ends = np.array([(span.start, span.end) for span in spans]).T
 
@@ -152,8 +102,8 @@ def _cut_video(
         if frame.time is None:
             raise MediaError(f"{video} is an image, not a video.")
         video_end = frame.time + frame.duration
-        start, count = stretches[bisect.bisect(stretches, (frame.time + _SLACK, math.inf)) - 1]
-        index = (frame.time - start + _SLACK) // CLIP_SECONDS
+        start, count = stretches[bisect.bisect(stretches, (frame.time + SLACK, math.inf)) - 1]
+        index = (frame.time - start + SLACK) // CLIP_SECONDS
         return start + index * CLIP_SECONDS if 0 <= index < count else None
 
     seen, last_kept = 0, dict[str, np.ndarray]()
@@ -162,7 +112,7 @@ def _cut_video(
             continue
         seen += 1
         frames = list(group)
-        overlapping = np.flatnonzero((starts < start + CLIP_SECONDS - _SLACK) & (ends > start + _SLACK))
+        overlapping = np.flatnonzero((starts < start + CLIP_SECONDS - SLACK) & (ends > start + SLACK))
         label, problem = _label_problem([spans[i] for i in overlapping.tolist()], tables, start)
         middle = frames[len(frames) // 2].pixels()
         thumbnail = resize(middle, 32, 32, antialias=True).astype(np.float32)

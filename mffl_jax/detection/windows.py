@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from mffl_jax.data.preprocessing import CLIP_SECONDS
+from mffl_jax.media.preprocessing import CLIP_SECONDS
 from mffl_jax.media.reading import Frame, MediaError
 
 _MOST_FRAMES = 256

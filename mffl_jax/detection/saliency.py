@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mffl_jax import devices
-from mffl_jax.inference.predict import Detector, Result
+from mffl_jax.detection.detector import Detector, Result
 
 
 def heat_mapper(detector: Detector) -> Callable[[Result], np.ndarray]:

@@ -11,10 +11,12 @@ from pathlib import Path
 import charset_normalizer
 
 from mffl_jax.errors import UserError
+from mffl_jax.labels.names import STANDARD_CLASSES, class_name
 from mffl_jax.media.finding import is_media
 
 MAX_BYTES = 256 * 2**20
 _SEPARATORS = (",", ";", "\t", "|", " ")
+_NUMBER = re.compile(r"[-+]?\d{1,9}([.,]0*)?")
 _SYNONYMS = {
     **dict.fromkeys(("file", "filename", "filepath", "video", "videopath", "image", "clip"), "path"),
     **dict.fromkeys(("class", "category", "classname", "labels"), "label"),
@@ -51,6 +53,31 @@ def read_table(table: Path, columns: Sequence[str]) -> list[Row]:
     if not rows:
         raise UserError(f"{table} has a header but no rows.")
     return rows
+
+
+def labels_of(rows: Sequence[Row], classes: Sequence[str]) -> list[str]:
+    """The rows' classes, written as names or as positions in `classes`."""
+    # Among numbers, a new word is a slip or a placeholder, not a class.
+    numbered = any(_NUMBER.fullmatch(row.cells["label"]) for row in rows)
+    return [label_of(row, classes or (STANDARD_CLASSES if numbered else ())) for row in rows]
+
+
+def label_of(row: Row, classes: Sequence[str]) -> str:
+    written = row.cells["label"]
+    if re.fullmatch(r"(?i)nan|n/?a|null|[-?]+|#[A-Z/0]+[!?]?", written):
+        raise UserError(f"{row.place}: the label is {written!r}. Give the row a class, or remove it.")
+    if not _NUMBER.fullmatch(written):
+        if classes and class_name(written) not in map(class_name, classes):
+            raise UserError(f"{row.place}: label {written!r} is not one of {', '.join(classes)}.")
+        return class_name(written)
+    number = int(re.split("[.,]", written)[0])
+    if not 0 <= number < len(classes):
+        known = ", ".join(f"{i} {name}" for i, name in enumerate(classes))
+        raise UserError(
+            f"{row.place}: label {number}, but there are {len(classes)} classes ({known}). Labels count from 0; "
+            "data.classes (--classes) gives them other names."
+        )
+    return class_name(classes[number])
 
 
 def _lines(table: Path) -> list[str]:

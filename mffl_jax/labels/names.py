@@ -1,9 +1,7 @@
-"""A dataset before any decoding: a list of files with their class, split and source."""
+"""One spelling for each class and split."""
 
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
-from pathlib import Path
 
 STANDARD_CLASSES = ("normal", "fire", "smoke")
 SPLITS = ("train", "validation", "test")
@@ -24,14 +22,6 @@ _SPLIT_SYNONYMS = {
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Example:
-    path: Path
-    label: str
-    split: str | None = None  # None leaves the choice to the seeded split
-    source: str | None = None  # examples of one source are never split apart
 
 
 def class_name(text: str) -> str:

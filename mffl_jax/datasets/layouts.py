@@ -3,17 +3,24 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 
-from mffl_jax.data.manifest import STANDARD_CLASSES, Example, class_name, split_name
-from mffl_jax.data.tables import Row, read_table
 from mffl_jax.errors import UserError
+from mffl_jax.labels.lists import Row, label_of, labels_of, read_table
+from mffl_jax.labels.names import STANDARD_CLASSES, class_name, split_name
 from mffl_jax.media.finding import VIDEO_SUFFIXES, is_clutter, media_files
 
 _FEWEST_SOURCES = 3
-_NUMBER = re.compile(r"[-+]?\d{1,9}([.,]0*)?")
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    path: Path
+    label: str
+    split: str | None = None  # None leaves the choice to the seeded split
+    source: str | None = None  # examples of one source are never split apart
 
 
 def wrong_layout(root: Path, expected: str) -> UserError:
@@ -46,7 +53,7 @@ def from_folders(root: Path, classes: Sequence[str] = ()) -> list[Example]:
                 "Put the class folders at the top."
             )
         name = parts[depth or 0]
-        label = _label_of(Row(str(file.parent), file, {"label": name}), classes) if classes else class_name(name)
+        label = label_of(Row(str(file.parent), file, {"label": name}), classes) if classes else class_name(name)
         examples.append(Example(file, label, split))
         subfolders.append("/".join(parts[(depth or 0) + 1 :]).lower() or None)
     _check_splits_everywhere(examples)
@@ -77,31 +84,6 @@ def from_lists(tables: Sequence[Path], classes: Sequence[str]) -> list[Example]:
         splits = [name for word in re.split(r"[\W_\d]+|list", table.stem.lower()) if (name := split_name(word))]
         examples += from_list(table, classes, splits[0] if len(splits) == 1 else None)
     return with_sources(examples)
-
-
-def labels_of(rows: Sequence[Row], classes: Sequence[str]) -> list[str]:
-    """The rows' classes, written as names or as positions in `classes`."""
-    # Among numbers, a new word is a slip or a placeholder, not a class.
-    numbered = any(_NUMBER.fullmatch(row.cells["label"]) for row in rows)
-    return [_label_of(row, classes or (STANDARD_CLASSES if numbered else ())) for row in rows]
-
-
-def _label_of(row: Row, classes: Sequence[str]) -> str:
-    written = row.cells["label"]
-    if re.fullmatch(r"(?i)nan|n/?a|null|[-?]+|#[A-Z/0]+[!?]?", written):
-        raise UserError(f"{row.place}: the label is {written!r}. Give the row a class, or remove it.")
-    if not _NUMBER.fullmatch(written):
-        if classes and class_name(written) not in map(class_name, classes):
-            raise UserError(f"{row.place}: label {written!r} is not one of {', '.join(classes)}.")
-        return class_name(written)
-    number = int(re.split("[.,]", written)[0])
-    if not 0 <= number < len(classes):
-        known = ", ".join(f"{i} {name}" for i, name in enumerate(classes))
-        raise UserError(
-            f"{row.place}: label {number}, but there are {len(classes)} classes ({known}). Labels count from 0; "
-            "data.classes (--classes) gives them other names."
-        )
-    return class_name(classes[number])
 
 
 def with_sources(examples: list[Example], subfolders: Sequence[str | None] = ()) -> list[Example]:

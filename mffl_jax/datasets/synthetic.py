@@ -7,9 +7,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from mffl_jax.data.parallel import thread_map
 from mffl_jax.files import cache_folder, made_once
 from mffl_jax.media.writing import write_video
+from mffl_jax.parallel import thread_map
 
 _log = logging.getLogger(__name__)
 VERSION = 1  # names the cached folder: raise it when the clips change

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mffl_jax.data.parallel import one_ahead
-from mffl_jax.data.preprocessing import gather, view_indices
+from mffl_jax.detection.tiles import Box, cut_tiles, tile_boxes
+from mffl_jax.detection.windows import Window, split_windows
 from mffl_jax.inference.classifier import Classifier
-from mffl_jax.inference.tiles import Box, cut_tiles, tile_boxes
-from mffl_jax.inference.windows import Window, split_windows
 from mffl_jax.media.finding import media_files
+from mffl_jax.media.preprocessing import gather, view_indices
 from mffl_jax.media.reading import Frame, MediaError, read_frames
+from mffl_jax.parallel import one_ahead
 from mffl_jax.weights.folder import Model, load_model
 from mffl_jax.weights.prompt_model import prompt_model, read_prompts
 

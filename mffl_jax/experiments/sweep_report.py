@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mffl_jax.data.dataset import Dataset
-from mffl_jax.data.manifest import STANDARD_CLASSES
+from mffl_jax.datasets.dataset import Dataset
 from mffl_jax.evaluation import figures, pages
-from mffl_jax.evaluation.report import read_history, read_metrics, read_predictions
+from mffl_jax.evaluation.report import read_metrics, read_predictions
 from mffl_jax.experiments.sweep import Plan, Run
-from mffl_jax.experiments.table import Row
+from mffl_jax.experiments.sweep_definition import Row
 from mffl_jax.files import write_csv, write_text
+from mffl_jax.labels.names import STANDARD_CLASSES
 from mffl_jax.models import count_parameters
 from mffl_jax.training.start import model_spec
 from mffl_jax.weights.folder import describe_model
@@ -34,7 +34,7 @@ def write_tables(planned: Plan, failures: Mapping[Path, str]) -> str:
     ]
     markdown = "\n\n".join([f"## {planned.sweep.title}", "\n".join(lines), *notes])
     shown = [(row, runs[0]) for row, runs in done if runs]
-    histories = {row.label: read_history(run.folder.path) for row, run in shown}
+    histories = {row.label: run.folder.read_history() for row, run in shown}
     folder = planned.folder
     write_csv(folder / "table.csv", [*table, [], *([note] for note in notes)])
     write_text(folder / "table.md", markdown + "\n")
@@ -63,7 +63,7 @@ def _table(planned: Plan, done: Sequence[tuple[Row, list[Run]]]) -> list[list[st
             cells["Parameters (M), paper"] = str(row.paper_parameters or "")
         if sweep.choose_by_validation:
             cells["Validation accuracy"] = _spread([score[0] for score in _validation_scores(runs)])
-        metrics = [read_metrics(run.folder.report) for run in runs]
+        metrics = [read_metrics(run.folder.report()) for run in runs]
         for index, (heading, key) in enumerate(sweep.columns.items()):
             cells[heading] = _spread([one[key] for one in metrics if one[key] is not None])
             if any(len(other.paper) > index for other in sweep.rows):
@@ -74,7 +74,7 @@ def _table(planned: Plan, done: Sequence[tuple[Row, list[Run]]]) -> list[list[st
 
 
 def _notes(planned: Plan, done: Sequence[tuple[Row, list[Run]]], failures: Mapping[Path, str]) -> list[str]:
-    splits = sorted({run.folder.report.name for _, runs in done for run in runs}) or ["test"]
+    splits = sorted({run.folder.report().name for _, runs in done for run in runs}) or ["test"]
     notes = [f"In percent, on the {' or '.join(splits)} split: the mean ± the sample standard deviation over the runs."]
     if any(row.overrides is None for row, _ in done):
         notes.append("† Not implemented here: the figures are the paper's alone.")
@@ -121,7 +121,7 @@ def _latex(title: str, table: Sequence[Sequence[str]], notes: Sequence[str]) -> 
 
 
 def _details(row: Row, run: Run) -> dict[str, Any]:
-    metrics, predictions = read_metrics(run.folder.report), read_predictions(run.folder.report)
+    metrics, predictions = read_metrics(run.folder.report()), read_predictions(run.folder.report())
     return {
         "label": row.label,
         "run": run.label,

@@ -9,9 +9,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from mffl_jax.data.preprocessing import resize
-from mffl_jax.inference.alarms import unused_path
-from mffl_jax.inference.tiles import Box, region
+from mffl_jax.detection.alarms import unused_path
+from mffl_jax.detection.tiles import Box, region
+from mffl_jax.media.preprocessing import resize
 from mffl_jax.media.reading import MediaError, read_frames
 from mffl_jax.media.writing import encode_jpeg, write_video
 

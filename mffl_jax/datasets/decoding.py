@@ -10,13 +10,13 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from mffl_jax.data.copies import perceptual_hash
-from mffl_jax.data.manifest import Example
-from mffl_jax.data.parallel import thread_map
-from mffl_jax.data.preprocessing import resize_short_side
+from mffl_jax.datasets.copies import perceptual_hash
+from mffl_jax.datasets.layouts import Example
 from mffl_jax.errors import UserError
+from mffl_jax.media.preprocessing import resize_short_side
 from mffl_jax.media.reading import MediaError, read_frames
 from mffl_jax.media.writing import encode_jpeg
+from mffl_jax.parallel import thread_map
 
 _log = logging.getLogger(__name__)
 MAX_FRAMES = 9000

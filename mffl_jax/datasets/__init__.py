@@ -1,0 +1,1 @@
+"""From labelled files to splits, records and batches. Nothing here calls JAX."""

@@ -1,0 +1,1 @@
+"""Class names, label lists and spans of time, as users save them."""
