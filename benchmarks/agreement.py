@@ -20,6 +20,8 @@ from mffl_jax.experiments.benchmark import random_model
 from mffl_jax.inference.classifier import Classifier
 from mffl_jax.media.preprocessing import Preprocessing, gather, view_indices
 from mffl_jax.media.reading import read_frames
+from mffl_jax.models.fast import switch
+from mffl_jax.models.fast.comparison import relative_error
 from mffl_jax.training.step import training_runtime
 from mffl_jax.weights.folder import Model
 from mffl_jax.weights.pretrained import load_pretrained
@@ -30,11 +32,14 @@ Side = Callable[[np.ndarray, np.ndarray], tuple[Any, Any, Any]]
 
 def in_jax(model: Model, config: ConfigDict, precision: str) -> Side:
     config.train.precision, mesh = precision, devices.data_mesh(jax.devices()[:1])
-    network, classifier = model.spec.network(training_runtime(config, mesh)), Classifier(model, precision=precision)
+    runtime, classifier = training_runtime(model.spec, config, mesh), Classifier(model, precision=precision)
+    network = model.spec.network(runtime.dtype).clone(dropout=0)
 
     def results(variables: Any, batch: Any) -> tuple[Any, Any]:
         def loss(params: Any) -> tuple[jax.Array, jax.Array]:
-            logits, _ = network.apply(variables | {"params": params}, batch[0], True, mutable=["batch_stats"])
+            logits, _ = switch.apply(
+                runtime, network, variables | {"params": params}, batch[0], True, training=True, mutable=["batch_stats"]
+            )
             return optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]).mean(), logits
 
         return jax.grad(loss, has_aux=True)(variables["params"])
@@ -42,9 +47,8 @@ def in_jax(model: Model, config: ConfigDict, precision: str) -> Side:
     compiled = devices.compile_sharded(results, mesh, devices.REPLICATED)
 
     def run(clips: np.ndarray, labels: np.ndarray) -> tuple[Any, Any, Any]:
-        with jax.default_matmul_precision("highest" if precision == "float32" else None):
-            gradients, logits = jax.device_get(compiled(model.variables, (clips, labels)))
-            return logits, gradients, classifier(clips)
+        gradients, logits = jax.device_get(compiled(model.variables, (clips, labels)))
+        return logits, gradients, classifier(clips)
 
     return run
 
@@ -71,11 +75,6 @@ def read_clip(path: Path, preprocessing: Preprocessing) -> np.ndarray:
     frames = list(read_frames(path))
     (indices,) = view_indices(len(frames), preprocessing.num_frames, 1)
     return gather(indices, lambda index: preprocessing.fit(frames[index].pixels()))
-
-
-def relative_error(actual: Any, expected: Any) -> float:
-    pairs = list(zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True))
-    return float(sum(np.square(a - b).sum() for a, b in pairs) / sum(np.square(b).sum() for _, b in pairs)) ** 0.5
 
 
 def main() -> None:

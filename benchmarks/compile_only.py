@@ -1,6 +1,7 @@
 """Compiles for a GPU that is not here, and gives the compiler's own figures: python -m benchmarks.compile_only"""
 
 import argparse
+import dataclasses
 import math
 import os
 import re
@@ -16,9 +17,10 @@ from mffl_jax import devices
 from mffl_jax.cli.printing import print_table
 from mffl_jax.config import load_config
 from mffl_jax.experiments.benchmark import peak_memory
+from mffl_jax.inference.choice import forms_for
 from mffl_jax.inference.classifier import make_forward, narrow
 from mffl_jax.labels.names import STANDARD_CLASSES
-from mffl_jax.models import Runtime
+from mffl_jax.models.fast.runtime import Runtime
 from mffl_jax.training.start import model_spec
 from mffl_jax.training.step import batch_shapes, initial_state, make_train_step
 
@@ -41,16 +43,19 @@ _CARDS = {
 }
 
 
-def compile_case(case: str, mesh: Mesh, overrides: list[str]) -> Any:
+def compile_case(case: str, mesh: Mesh, overrides: list[str], kernels: bool) -> Any:
     name, job, size = case.split(":")
     config = load_config(name, [f"--config.train.batch_size={size}", *overrides])
     spec = model_spec(config, STANDARD_CLASSES)
     batch: Any = batch_shapes(spec, int(size), mesh)
+    # An absent card cannot be checked.
+    runtime = Runtime(devices.precision_on(mesh, config.train.precision), mesh=mesh, remat=config.train.remat)
+    forms = forms_for(runtime, lambda form, _: not config.model.plain_convolutions and (kernels or not form.if_faster))
+    runtime = dataclasses.replace(runtime, forms=forms)
     if job == "train":
-        step, state = make_train_step(spec, config, 1000, mesh), initial_state(spec.shapes(), config.train)
+        step, state = make_train_step(spec, config, 1000, runtime), initial_state(spec.shapes(), config.train)
     else:
-        runtime = Runtime(**devices.runtime_settings(mesh, config.train.precision))
-        step, batch = make_forward(spec, runtime, mesh), batch["clips"]
+        step, batch = make_forward(spec, runtime), batch["clips"]
         state = jax.eval_shape(partial(narrow, dtype=runtime.dtype), spec.shapes())
     everywhere = NamedSharding(mesh, devices.REPLICATED)
     placed = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=everywhere), state)
@@ -75,6 +80,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=CASES, metavar="CONFIG:JOB:BATCH")
     parser.add_argument("--card", choices=_CARDS, default="h100")
     parser.add_argument("--cards", type=int, default=1, help="how many share the batch")
+    parser.add_argument("--kernels", action="store_true", help="with the Pallas kernels")
     args, overrides = parser.parse_known_args()
     # Tuning would run the kernels.
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_autotune_level=0"
@@ -85,7 +91,7 @@ def main() -> None:
     cards = topologies.get_topology_desc(args.card, "cuda", target_config=target, topology=f"1x1x{args.cards}").devices
     rows: list[list[object]] = [[f"{args.cards} x {args.card}", "peak GiB", "XLA's own kernels", "GB that they move"]]
     for case in args.cases:
-        compiled = compile_case(case, devices.data_mesh(cards), overrides)
+        compiled = compile_case(case, devices.data_mesh(cards), overrides, args.kernels)
         kernels = own_kernels(compiled.as_text())
         rows.append([case, f"{peak_memory(compiled) / 2**30:.1f}", len(kernels), f"{sum(kernels) / 1e9:.1f}"])
     print_table(rows)

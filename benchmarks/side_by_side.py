@@ -26,6 +26,7 @@ def trial(case: str, side: str, everyone: Any, device: Any) -> tuple[float, int]
 
     from mffl_jax.config import load_config
     from mffl_jax.experiments import benchmark
+    from mffl_jax.timing import seconds_per_call
 
     @contextmanager
     def turn() -> Iterator[None]:
@@ -49,7 +50,7 @@ def trial(case: str, side: str, everyone: Any, device: Any) -> tuple[float, int]
         wait, memory = torch_baseline.wait, torch_baseline.peak_memory
     for _ in range(3 if side == "compiled" else 0):  # torch.compile records its CUDA graphs on the third call
         wait(run())
-    return int(size) / benchmark.seconds_per_call(run, wait, turn), memory()
+    return int(size) / seconds_per_call(run, wait, turn), memory()
 
 
 def compare(case: str, sides: Sequence[str]) -> list[tuple[float, int]]:

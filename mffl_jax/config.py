@@ -9,8 +9,10 @@ from typing import Any
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
+from mffl_jax import own_code
 from mffl_jax.errors import UserError
-from mffl_jax.files import bundled_folder, read_json
+from mffl_jax.files import find_file, read_json, with_tuples
+from mffl_jax.own_config import adopt_own_modules
 from mffl_jax.recipes import image_defaults, video_defaults
 from mffl_jax.run_folder import RunFolder
 
@@ -36,7 +38,10 @@ _BELOW = {"seed": 2**32, "model.dropout": 1, "train.warmup_epochs": 10**9, "data
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> ConfigDict:
     """`name` is a file or a bundled config; each override reads `--config.a.b=value`."""
-    return apply_overrides(load_definition(name, "configs", "get_config", ConfigDict).lock(), overrides)
+    config = load_definition(name, "configs", "get_config", ConfigDict)
+    given = dict(override.removeprefix("--config.").partition("=")[::2] for override in overrides)
+    adopt_own_modules(config, given.get("model.name"), given.get("model.block"))
+    return apply_overrides(config.lock(), overrides)
 
 
 def load_definition(name: str | Path, bundle: str, function: str, kind: type) -> Any:
@@ -53,21 +58,12 @@ def load_definition(name: str | Path, bundle: str, function: str, kind: type) ->
 
 def load_stored_config(run: RunFolder, overrides: Sequence[str] = ()) -> ConfigDict:
     """The config that a run was trained with. Fields added since then take their defaults."""
-    stored = flatten(read_json(run.config))
-    config = video_defaults() if "model.patch_size" in stored else image_defaults()
-    config.update_from_flattened_dict(stored)
+    stored = with_tuples(read_json(run.config))
+    config = video_defaults() if "patch_size" in stored["model"] else image_defaults()
+    if own_code.is_reference(stored["model"]["name"]):
+        del config.model
+    config.update(stored)
     return apply_overrides(config.lock(), overrides)
-
-
-def find_file(name: str | Path, bundle: str) -> Path:
-    """The file `name`, or else the bundled one that `fsvr`, `fsvr.py` and `configs/fsvr.py` all mean."""
-    path = Path(name).expanduser()
-    if path.is_file():
-        return path
-    bundled = {file.stem: file for file in sorted(bundled_folder(bundle).glob("[!_]*.py"))}
-    if path.parent in (Path(), Path(bundle)) and path.stem in bundled:
-        return bundled[path.stem]
-    raise UserError(f"{name}: no such file, and not one of {', '.join(bundled)}.")
 
 
 def apply_overrides(config: ConfigDict, overrides: Sequence[str]) -> ConfigDict:
@@ -95,7 +91,7 @@ def apply_overrides(config: ConfigDict, overrides: Sequence[str]) -> ConfigDict:
 
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
-    """{"train.epochs": 30, ...}, with lists as tuples, so that a config equals its copy from JSON."""
+    """{"train.epochs": 30, ...}, with lists as tuples."""
     fields = {}
     for key, value in config.items():
         if isinstance(value, ConfigDict | Mapping):
@@ -107,6 +103,8 @@ def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
 
 def _check(fields: Mapping[str, Any]) -> None:
     for field, value in fields.items():
+        if field.startswith("model.") and own_code.is_reference(fields["model.name"]):
+            continue
         if field in _CHOICES and value not in _CHOICES[field]:
             raise UserError(f"{field} is {value!r}, but must be one of {_CHOICES[field]}.")
         if field in _AT_LEAST and not value >= _AT_LEAST[field]:
@@ -115,3 +113,9 @@ def _check(fields: Mapping[str, Any]) -> None:
             raise UserError(f"{field} is {value}, but must be below {_BELOW[field]}.")
         if field == "model.mffl_blocks" and not all(isinstance(block, int) for block in value):
             raise UserError(f"{field} is {value}, but must be block numbers, such as 8,9,10,11, or () for none.")
+        if field == "model.kernel_sizes" and not _are_kernel_sizes(value):
+            raise UserError(f"{field} is {value}, but must be different odd numbers of frames, such as 3,5,7.")
+
+
+def _are_kernel_sizes(sizes: tuple[Any, ...]) -> bool:
+    return all(isinstance(k, int) and 0 < k < 2048 and k % 2 for k in sizes) and 0 < len(set(sizes)) == len(sizes)

@@ -1,6 +1,5 @@
-"""What the machine offers: its devices, their precision and fast paths, and the other hosts."""
+"""What the machine offers: its devices, their precision, and the other hosts."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -27,25 +26,21 @@ def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def runtime_settings(mesh: Mesh, precision: str = "auto") -> dict[str, Any]:
-    """The fields of `models.Runtime` for a function that `compile_sharded` compiles for this mesh."""
-    device = mesh.devices.flat[0]
+def nvidia_generation(device: Any) -> int:
+    """7 for a V100, 8 for an A100, 9 for an H100, and 0 for anything that is no NVIDIA card."""
     capability = getattr(device, "compute_capability", "")
     # AMD cards give a name such as gfx942.
-    generation = int(float(capability)) if capability[:1].isdigit() else 0
-    if precision == "auto":
-        precision = (
-            "bfloat16" if device.platform == "tpu" or generation >= 8 else "float16" if generation == 7 else "float32"
-        )
-    kernels_can_run = generation == 9 and precision == "bfloat16" and jax.__version_info__ >= (0, 11)
-    return {
-        "dtype": jnp.dtype(precision),
-        "axis_name": AXIS,
-        "cudnn": generation >= 8 and precision != "float32",
-        # Not by default: they have run only in Pallas's interpreter, never on a GPU.
-        "kernels": os.environ.get("MFFL_KERNELS") == "1" and kernels_can_run,
-        "pin_layouts": device.platform == "gpu",
-    }
+    return int(float(capability)) if capability[:1].isdigit() else 0
+
+
+def precision_on(mesh: Mesh, precision: str) -> Any:
+    """The dtype that `precision` names; "auto" is the devices' fastest."""
+    if precision != "auto":
+        return jnp.dtype(precision)
+    generation = nvidia_generation(device := mesh.devices.flat[0])
+    return jnp.dtype(
+        "bfloat16" if device.platform == "tpu" or generation >= 8 else "float16" if generation == 7 else "float32"
+    )
 
 
 def data_mesh(devices: Sequence[Any] | None = None) -> Mesh:
@@ -53,14 +48,20 @@ def data_mesh(devices: Sequence[Any] | None = None) -> Mesh:
     return Mesh(np.array(devices or sorted(jax.devices(), key=lambda device: device.process_index)), (AXIS,))
 
 
-def compile_sharded(function: Callable[..., Any], mesh: Mesh, out_specs: Any, donate: bool = False) -> Any:
-    """Compiles `function(replicated, batch)`, which each device runs on its own examples."""
+def compile_sharded(function: Callable[..., Any], mesh: Mesh, result: PartitionSpec, donate: bool = False) -> Any:
+    """Compiles `function(replicated, batch)`. It is written for the whole batch, and XLA shares it out."""
     enable_compilation_cache()
-    sharded = jax.shard_map(
-        function, mesh=mesh, in_specs=(REPLICATED, BY_EXAMPLE), out_specs=out_specs, check_vma=False
+    return jax.jit(
+        function,
+        in_shardings=(NamedSharding(mesh, REPLICATED), NamedSharding(mesh, BY_EXAMPLE)),
+        out_shardings=NamedSharding(mesh, result),
+        donate_argnums=(0,) if donate else (),
+        compiler_options=compiler_options(mesh),
     )
-    options = _GPU_COMPILER_OPTIONS if mesh.devices.flat[0].platform == "gpu" else None
-    return jax.jit(sharded, donate_argnums=(0,) if donate else (), compiler_options=options)
+
+
+def compiler_options(mesh: Mesh) -> dict[str, Any] | None:
+    return _GPU_COMPILER_OPTIONS if mesh.devices.flat[0].platform == "gpu" else None
 
 
 def enable_compilation_cache() -> None:
@@ -88,12 +89,16 @@ def local_copy(replicated: Any) -> Any:
     return jax.tree.map(lambda x: x.addressable_data(0), replicated)
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+
+
 @contextmanager
 def explaining_memory(advice: str) -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
-        if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
+        if is_out_of_memory(error):
             raise UserError(f"The device ran out of memory. {advice}") from error
         raise
 

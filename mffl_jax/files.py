@@ -25,6 +25,17 @@ def bundled_folder(name: str) -> Path:
     return package / name if (package / name).is_dir() else package.parent / name
 
 
+def find_file(name: str | Path, bundle: str) -> Path:
+    """The file `name`, or else the bundled one that `fsvr`, `fsvr.py` and `configs/fsvr.py` all mean."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    bundled = {file.stem: file for file in sorted(bundled_folder(bundle).glob("[!_]*.py"))}
+    if path.parent in (Path(), Path(bundle)) and path.stem in bundled:
+        return bundled[path.stem]
+    raise UserError(f"{name}: no such file, and not one of {', '.join(bundled)}.")
+
+
 def refuse_existing(path: Path) -> None:
     """An empty folder may be filled; anything else is the user's."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
@@ -100,6 +111,13 @@ def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
     if too_new:
         raise UserError(f"{path} has format {stored['format_version']}, which needs a newer mffl-jax.")
     return stored
+
+
+def with_tuples(value: Any) -> Any:
+    """JSON has only lists, where configs and Flax modules have tuples."""
+    if isinstance(value, dict):
+        return {key: with_tuples(inner) for key, inner in value.items()}
+    return tuple(map(with_tuples, value)) if isinstance(value, list) else value
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -25,6 +25,7 @@ COMMANDS = {
     "cut": "Cut long labelled videos into 2 s clips, split by source",
     "convert": "Convert a PyTorch or safetensors checkpoint to a model folder",
     "export": "Export a model folder for another runtime",
+    "check": "Compare every fast form with the model as written, on this device",
     "benchmark": "Measure speed and memory on this machine",
 }
 _USER_ERROR, _INTERRUPTED = 2, 130

@@ -1,6 +1,21 @@
 """Every config field and its default: the two papers' recipes. A file in `configs/` changes only what differs."""
 
+from typing import Any
+
 from ml_collections import ConfigDict
+
+
+class Section(ConfigDict):
+    """Remembers which fields were set after it was made. A user's own network keeps its defaults for the others."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        object.__setattr__(self, "assigned", set())
+        super().__init__(*args, **kwargs)
+        self.assigned.clear()
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        super().__setitem__(key, value)
+        self.assigned.add(key)
 
 
 def video_defaults() -> ConfigDict:
@@ -22,20 +37,24 @@ def video_defaults() -> ConfigDict:
                 "test_views": 2,
                 "workers": -1,  # processes that prepare batches; -1 chooses from the machine
             },
-            "model": {
-                "name": "mfflnet",  # or "uniformerv2"
-                "width": 768,
-                "depth": 12,
-                "heads": 12,
-                "patch_size": 16,
-                "dropout": 0.3,
-                "input_scaling": "kinetics",  # the paper's constants; or "clip", CLIP's own
-                "mffl_blocks": (8, 9, 10, 11),  # the blocks that MFFL precedes (Table 5); () is the baseline
-                "mfconv3d": True,  # False leaves FSTFL alone (Table 6)
-                "zero_shortcut": False,  # True makes a fresh MFFL block the identity
-                "local_mhra": 1,  # UniFormerV2's local modules in each block: 0, 1 or 2
-                "plain_convolutions": False,  # literal 3D convolutions, on the same weights
-            },
+            "model": Section(
+                {
+                    "name": "mfflnet",  # or "uniformerv2", or FILE.py:Class for your own
+                    "width": 768,
+                    "depth": 12,
+                    "heads": 12,
+                    "patch_size": 16,
+                    "dropout": 0.3,
+                    "input_scaling": "kinetics",  # the paper's constants; or "clip", CLIP's own
+                    "mffl_blocks": (8, 9, 10, 11),  # the blocks that MFFL precedes (Table 5); () is the baseline
+                    "block": "",  # FILE.py:Class puts your own module in MFFL's place
+                    "kernel_sizes": (3, 5, 7),  # MFConv3D's scales, in frames
+                    "mfconv3d": True,  # False leaves FSTFL alone (Table 6)
+                    "zero_shortcut": False,  # True makes a fresh MFFL block the identity
+                    "local_mhra": 1,  # UniFormerV2's local modules in each block: 0, 1 or 2
+                    "plain_convolutions": False,  # True runs the network as written, with no fast forms
+                }
+            ),
             "init": {
                 "weights": "none",  # "k710", "k400", "clip", "none", a checkpoint file or a model folder
                 "prompts": "",  # start from the prompt head: "default", or a prompts file
@@ -64,9 +83,9 @@ def image_defaults() -> ConfigDict:
     """BCFS-Net's recipe: an image is a one-frame clip."""
     config = video_defaults()
     config.data.update(num_frames=1, resize="squeeze", augment="none", test_views=1)
-    config.model = ConfigDict(
+    config.model = Section(
         {
-            "name": "bcfsnet",  # or "resnet18", "vgg16"
+            "name": "bcfsnet",  # or "resnet18", "vgg16", FILE.py:Class
             "dfm": True,  # False is No_R
             "wsm": True,  # False is No_S
             "threshold": 0.4,  # the paper's T

@@ -12,9 +12,14 @@ import numpy as np
 
 from mffl_jax import models
 from mffl_jax.media.preprocessing import Preprocessing
-from mffl_jax.weights.folder import Model, ModelSpec
+from mffl_jax.models.fast import switch
+from mffl_jax.models.fast.forms import PORTABLE
+from mffl_jax.models.fast.runtime import Runtime
+from mffl_jax.weights.folder import Model
+from mffl_jax.weights.spec import ModelSpec
 
 ROOT = Path(__file__).parents[1]
+OWN = ROOT / "tests/own_modules.py"
 CLASSES = ("normal", "fire", "smoke")
 SMALL_VIT = {"width": 16, "depth": 2, "heads": 2, "patch_size": 8, "mffl_blocks": (1,)}
 
@@ -36,15 +41,13 @@ def random_model(spec, seed=0):
     return Model(spec, jax.tree.map_with_path(fill, spec.shapes()))
 
 
+def apply(module, as_written, *arguments, **options):
+    """`module.apply`, as written or with the fast forms that a CPU uses."""
+    return switch.apply(Runtime(forms=frozenset() if as_written else PORTABLE), module, *arguments, **options)
+
+
 def random_clips(count, frames=4, size=16, seed=0):
     return np.random.default_rng(seed).integers(0, 256, (count, frames, size, size, 3), np.uint8)
-
-
-def relative_error(actual, expected):
-    actual, expected = (
-        np.concatenate([np.ravel(x) for x in jax.tree.leaves(t)]).astype(float) for t in (actual, expected)
-    )
-    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
 def picture(seed, height=48, width=64):

@@ -1,5 +1,6 @@
 import json
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -37,6 +38,10 @@ def test_the_pytorch_baseline_loads_our_export_and_gives_our_outputs(name, train
     )
     network = torch_baseline.load(model).cpu().train(train)
     network.cls_head.dropout.eval()
-    with jax.default_matmul_precision("highest"):
+
+    def no_dropout(call, args, kwargs, context):
+        return args[0] if isinstance(context.module, nn.Dropout) else call(*args, **kwargs)
+
+    with jax.default_matmul_precision("highest"), nn.intercept_methods(no_dropout):
         ours, _ = jax.jit(lambda: model.spec.network().apply(model.variables, clips, train, mutable=["batch_stats"]))()
     np.testing.assert_allclose(ours, network(torch.tensor(clips)).detach(), atol=2e-3 if name == "bcfsnet" else 1e-4)

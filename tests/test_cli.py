@@ -46,6 +46,8 @@ def test_overrides_take_spaces_tuples_and_both_forms(mffl):
         ("config fsvr --config.seed=99999999999999999999", "seed"),
         ("config fsvr --config.model.mffl_blocks=last", "model.mffl_blocks"),
         ("config fsvr --config.train.precision=half", "bfloat16"),
+        ("config fsvr --config.model.kernel_sizes=3,4", "odd numbers"),
+        ("config fsvr --config.model.kernel_sizes=3,3", "different"),
         ("config nothing", "fsvr"),
         ("config notes.txt", "must be Python"),
         ("--config finetune", "data.source"),

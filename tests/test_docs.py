@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.support import ROOT
 
-PAGES = ["training", "datasets", "weights", "prediction", "api", "papers"]
+PAGES = ["training", "own-models", "datasets", "weights", "prediction", "api", "papers"]
 
 
 def test_the_examples_run_and_the_demo_needs_mffl(tmp_path):
@@ -25,7 +25,7 @@ def test_the_examples_run_and_the_demo_needs_mffl(tmp_path):
     def accuracy(run):
         return json.loads((tmp_path / "runs" / run / "report/test/metrics.json").read_text())["accuracy"]
 
-    assert accuracy("demo") >= 0.9
+    assert accuracy("demo") >= 0.9 and accuracy("mine") >= 0.7
     assert accuracy("demo-no-mffl") <= accuracy("demo") - 0.15
 
 

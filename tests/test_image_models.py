@@ -1,14 +1,12 @@
-import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.signal import correlate
 from scipy.special import expit
 
 from mffl_jax.models import DFM, WSM, count_parameters
-from mffl_jax.models.bcfsnet import Conv2D
-from tests.support import random_model, relative_error, spec_of
+from mffl_jax.models.layers import conv2d
+from tests.support import apply, random_model, spec_of
 
 
 class Alone:
@@ -44,18 +42,21 @@ def normalise(x, norm):
     ],
 )
 def test_parameter_counts(name, options, count):
-    assert count_parameters(spec_of(name, size=224, **options).shapes()) == count
+    assert count_parameters(spec_of(name, frames=1, size=224, **options).shapes()) == count
 
 
 @pytest.mark.parametrize(("stride", "height"), [(2, 12), (2, 11), (1, 7)])
-def test_dfm_follows_equations_1_to_5(stride, height):
+@pytest.mark.parametrize("plain_form", [False, True])
+def test_dfm_follows_equations_1_to_5(stride, height, plain_form):
     x, module = np.random.default_rng(0).random((2, height, 10, 3), np.float32), DFM(4, stride)
     variables = random_model(Alone(module, x)).variables
     p = variables["params"]
     plain = convolve(x, p["plain"]["kernel"])[:, ::stride, ::stride] + p["plain"]["bias"]
     dilated = convolve(x, p["dilated"]["kernel"], 2)[:, ::stride, ::stride] + p["dilated"]["bias"]
     expected = normalise(np.concatenate([plain + dilated, -plain + -dilated], -1), p["norm"]).clip(0)
-    np.testing.assert_allclose(module.apply(variables, x, True, mutable=["batch_stats"])[0], expected, atol=1e-4)
+    np.testing.assert_allclose(
+        apply(module, plain_form, variables, x, True, mutable=["batch_stats"])[0], expected, atol=1e-4
+    )
 
 
 def test_dfm_takes_whole_numbers_as_their_values():
@@ -64,30 +65,13 @@ def test_dfm_takes_whole_numbers_as_their_values():
     np.testing.assert_array_equal(DFM(4).apply(variables, x), DFM(4).apply(variables, x.astype(np.float32)))
 
 
-@pytest.mark.parametrize("train", [False, True])
-def test_dfm_with_its_pooling_folded_in_matches_flaxs_pooling_after_it(train):
-    x = np.random.default_rng(0).random((2, 14, 12, 3), np.float32)
-    variables = random_model(Alone(DFM(4), x)).variables
-    variables["params"]["norm"]["scale"][::3] *= -1
-
-    def results(module, pool):
-        def loss(params):
-            y, changed = module.apply(variables | {"params": params}, x, train, mutable=["batch_stats"])
-            return jnp.sin(pool(y)).sum(), (pool(y), changed)
-
-        return jax.jit(jax.grad(loss, has_aux=True))(variables["params"])
-
-    expected = results(DFM(4), lambda y: nn.max_pool(y, (2, 2), (2, 2)))
-    assert relative_error(results(DFM(4, pooled=True), lambda y: y), expected) < 1e-5
-
-
 @pytest.mark.parametrize(("size", "stride", "dilation"), [(1, 1, 1), (1, 2, 1), (3, 2, 1), (5, 2, 2), (3, 1, 2)])
 def test_convolutions_match_scipys(size, stride, dilation):
     x = np.random.default_rng(0).random((2, 7, 8, 3), np.float32)
-    module = Conv2D(4, size, stride, dilation=dilation)
+    module = conv2d(4, size, np.float32, None, stride, dilation)
     params = random_model(Alone(module, x)).variables["params"]
     expected = convolve(x, params["kernel"], dilation)[:, ::stride, ::stride] + params["bias"]
-    np.testing.assert_allclose(module.apply({"params": params}, x), expected, atol=1e-5)
+    np.testing.assert_allclose(apply(module, False, {"params": params}, x), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("keep", ["similar", "different"])

@@ -1,4 +1,4 @@
-"""The Pallas kernels against the plain forms: compiled on a Hopper GPU with MFFL_KERNELS=1, else interpreted."""
+"""The Pallas kernels against the plain forms: compiled on a Hopper GPU, else interpreted."""
 
 import jax
 import jax.numpy as jnp
@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 
 from mffl_jax import devices
-from mffl_jax.models.layers import Linear
-from tests.support import relative_error
+from mffl_jax.models.fast.comparison import relative_error
+from mffl_jax.models.fast.folding import Linear
 
 if jax.__version_info__ < (0, 11):
     pytest.skip("the kernels need JAX 0.11, and so Python 3.12", allow_module_level=True)
 
 from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
 
-from mffl_jax.models import attention_kernel, mlp_kernel
+from mffl_jax.models.fast import attention_kernel, mlp_kernel
 
-COMPILED = devices.runtime_settings(devices.data_mesh())["kernels"]
+COMPILED = devices.nvidia_generation(jax.devices()[0]) == 9
 INTERPRET = None if COMPILED else InterpretGPUParams()
 
 

@@ -15,12 +15,14 @@ import jax
 import numpy as np
 import pytest
 
+from mffl_jax.evaluation.diagnosis import diagnose
+from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.report import read_predictions
 from mffl_jax.main import main
 from mffl_jax.run_folder import RunFolder
 from mffl_jax.training import claim, loop
 from mffl_jax.weights.folder import describe_model
-from tests.support import finish, picture, save_image, start
+from tests.support import CLASSES, finish, picture, save_image, start
 
 EVERY_STEP = "--config.train.checkpoint_minutes=0"
 
@@ -251,3 +253,26 @@ def test_a_killed_sweep_repeats_no_finished_run_and_gives_the_same_table(tiny, m
         assert len({path.read_text() for path in tmp_path.glob(f"*/tables/mine-*/{name}")}) == 1
     assert "A\\_1 & 2" in next(tmp_path.glob("whole/tables/*/table.tex")).read_text()
     assert "'=Theirs" in next(tmp_path.glob("whole/tables/*/table.csv")).read_text()
+
+
+def test_a_run_that_learns_nothing_says_so_in_its_log_and_report(train, mffl, tmp_path):
+    code, _, err = mffl(*train, tmp_path, "--config.train.learning_rate=0", "--config.model.dropout=0")
+    assert code == 0
+    page = (tmp_path / "report/test/report.html").read_text()
+    for text in (err, page, (tmp_path / "report/test/metrics.json").read_text()):
+        assert "loss did not fall" in text and "zero_shortcut" in text
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "predicted", "expected"),
+    [
+        (0.90, 1.16, [0, 1, 2], ["did not fall"]),
+        (0.97, 0.35, [0, 1, 1], []),
+        (0.05, 0.06, [0, 1, 2], []),
+        (0.97, 0.35, [1, 1, 1], ["all 3 test examples fire"]),
+    ],
+)
+def test_the_signs_of_a_run_that_learned_nothing(first, last, predicted, expected):
+    predictions = Predictions("test", CLASSES, list("abc"), np.arange(3), np.eye(3)[predicted])
+    warnings = diagnose([first] * 45 + [last] * 45, predictions)
+    assert all(text in warning for text, warning in zip(expected, warnings, strict=True))

@@ -1,3 +1,6 @@
+import re
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -7,11 +10,12 @@ from mffl_jax import devices
 from mffl_jax.config import load_config
 from mffl_jax.errors import UserError
 from mffl_jax.inference.classifier import Classifier
+from mffl_jax.models.fast.comparison import relative_error
 from mffl_jax.training.optimizer import decays, rate_schedule
 from mffl_jax.training.start import model_spec, starting_model
-from mffl_jax.training.step import initial_state, make_train_step
+from mffl_jax.training.step import initial_state, make_train_step, training_runtime
 from mffl_jax.weights.folder import Model, load_model, save_model
-from tests.support import CLASSES, SMALL_VIT, random_clips, random_model, relative_error, spec_of
+from tests.support import CLASSES, OWN, SMALL_VIT, random_clips, random_model, spec_of
 
 VIDEO = ["data.size=16", "data.num_frames=4", *(f"model.{name}={value}" for name, value in SMALL_VIT.items())]
 IMAGE = ["data.size=32", "train.batch_size=4"]
@@ -22,7 +26,7 @@ def configured(base, *settings):
 
 
 class Trial:
-    def __init__(self, config, device_count):
+    def __init__(self, config, device_count, more_forms=frozenset()):
         self.model, self.mesh = (
             random_model(model_spec(config, CLASSES)),
             devices.data_mesh(jax.devices()[:device_count]),
@@ -30,7 +34,8 @@ class Trial:
         self.start = initial_state(self.model.variables, config.train)
         clips = random_clips(4, config.data.num_frames, config.data.size)
         self.batch = devices.shard({"clips": clips, "labels": np.array([0, 1, 2, 1], np.int32)}, self.mesh)
-        step = make_train_step(self.model.spec, config, 10, self.mesh)
+        runtime = training_runtime(self.model.spec, config, self.mesh)
+        step = make_train_step(self.model.spec, config, 10, replace(runtime, forms=runtime.forms | more_forms))
         self.compiled = step.lower(devices.replicate(self.start, self.mesh), self.batch).compile()
 
     def step(self, state=None):
@@ -63,57 +68,55 @@ def test_decay_spares_norms_and_tensors_named_bias():
     )
 
 
-@pytest.mark.parametrize(("base", "settings"), [("fsvr", []), ("fsvr", ["train.accumulation=2"]), ("bowfire", [])])
-def test_one_device_and_two_agree_with_no_all_gather(base, settings, monkeypatch):
-    as_on_a_gpu = devices.runtime_settings(devices.data_mesh()) | {"pin_layouts": True}
-    monkeypatch.setattr(devices, "runtime_settings", lambda *_: as_on_a_gpu)
-    one, two = (Trial(configured(base, *settings), count) for count in (1, 2))
+@pytest.mark.parametrize(
+    ("base", "settings"),
+    [
+        ("fsvr", []),
+        ("fsvr", ["train.accumulation=2"]),
+        ("bowfire", []),
+        ("bowfire", [f"model.name={OWN}:Net"]),
+        ("fsvr", [f"model.block={OWN}:Block"]),
+    ],
+    ids=["mfflnet", "accumulation", "bcfsnet", "own network", "own block"],
+)
+def test_one_device_and_two_agree_with_no_all_gather(base, settings):
+    one, two = (Trial(configured(base, *settings), count, more_forms={"layouts"}) for count in (1, 2))
     (a, a_metrics), (b, b_metrics) = one.step(), two.step()
     assert jax.tree.leaves(b_metrics) == pytest.approx(np.array(jax.tree.leaves(a_metrics)), rel=1e-3)
     assert relative_error(b.batch_stats, a.batch_stats) < 1e-5
     assert relative_error(gradients(b), gradients(a)) < (1e-4 if base == "fsvr" else 1e-2)
-    assert "all-reduce" in two.compiled.as_text() and "all-gather" not in two.compiled.as_text()
+    assert "all-reduce" in two.compiled.as_text()
+    assert not re.search("all-gather|all-to-all|collective-permute", two.compiled.as_text())
 
 
 def test_accumulation_gives_the_whole_batchs_gradient_where_there_is_no_batch_norm():
     whole, parts = (
-        Trial(configured("fsvr", "model.mffl_blocks=()", f"train.accumulation={n}"), 1).step()[0] for n in (1, 4)
+        Trial(configured("fsvr", "model.mffl_blocks=()", "model.dropout=0", f"train.accumulation={n}"), 1).step()[0]
+        for n in (1, 4)
     )
     assert relative_error(gradients(parts), gradients(whole)) < 1e-5
 
 
-def test_three_steps_match_pytorchs_adamw_with_clipping():
-    torch = pytest.importorskip("torch")
-    from benchmarks import torch_baseline
+@pytest.mark.parametrize("settings", [["model.name=uniformerv2"], [f"model.block={OWN}:Block"]], ids=["ours", "own"])
+def test_recomputing_blocks_changes_no_result(settings):
+    kept, recomputed = (Trial(configured("fsvr", *settings, f"train.remat={on}"), 1) for on in (False, True))
+    assert "remat" in recomputed.compiled.as_text() or "checkpoint" in recomputed.compiled.as_text()
+    (a, _), (b, _) = kept.step(), recomputed.step()
+    assert relative_error((gradients(b), b.batch_stats), (gradients(a), a.batch_stats)) < 1e-5
 
-    settings = [
-        "model.dropout=0",
-        "train.learning_rate=1e-3",
-        "train.rate_floor=1",
-        "train.clip_norm=0.5",
-        "train.weight_decay=2",
-    ]
-    trial = Trial(configured("fsvr", *settings), 2)
-    network = torch_baseline.load(trial.model).train()
-    spared = {
-        name
-        for name, value in network.named_parameters()
-        if name.endswith(".bias") or (name.endswith(".weight") and value.ndim == 1)
-    }
-    groups = [
-        {"params": [value], "weight_decay": 0 if name in spared else 2} for name, value in network.named_parameters()
-    ]
-    optimizer, state, batch = torch.optim.AdamW(groups, 1e-3), trial.start, jax.device_get(trial.batch)
-    for _ in range(3):
-        loss = torch.nn.functional.cross_entropy(
-            network(torch.tensor(batch["clips"])), torch.tensor(batch["labels"]).long()
-        )
-        loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(network.parameters(), 0.5)
-        optimizer.step()
-        optimizer.zero_grad()
-        state, metrics = trial.step(state)
-        assert (metrics["loss"], metrics["gradient_norm"]) == pytest.approx((loss.item(), norm.item()), rel=5e-4)
+
+def test_twenty_steps_give_pytorchs_losses_under_the_papers_optimiser():
+    pytest.importorskip("torch")
+    from benchmarks.same_losses import both_trainers
+
+    # A decay and a clipping that are strong enough to show.
+    settings = ["train.learning_rate=1e-3", "train.clip_norm=0.5", "train.weight_decay=2", "train.epochs=4"]
+    config = configured("fsvr", *settings, "model.dropout=0", "train.warmup_epochs=1")
+    labels = np.array([0, 1, 2, 1], np.int32)
+    batches = [{"clips": random_clips(4, seed=step % 3), "labels": labels} for step in range(20)]
+    ours, theirs = np.stack(list(both_trainers(random_model(model_spec(config, CLASSES)), config, batches, 5)), axis=-1)
+    np.testing.assert_allclose(ours, theirs, rtol=1e-3)
+    assert ours[0, -1] < 0.9 * ours[0, 0]
 
 
 def test_float16_trains_on_two_devices_and_an_overflow_changes_nothing():
@@ -133,7 +136,7 @@ def test_float16_trains_on_two_devices_and_an_overflow_changes_nothing():
     [
         ("fsvr", ["model.mfconv3d=False", "train.precision=bfloat16"]),
         ("fsvr", ["model.name=uniformerv2", "model.local_mhra=0"]),
-        ("fsvr", ["model.name=uniformerv2", "train.remat=True"]),
+        ("fsvr", ["model.kernel_sizes=1,9", "model.plain_convolutions=True", "train.precision=bfloat16"]),
         ("bowfire", ["model.dfm=False", "model.keep=different", "train.remat=True"]),
         ("bowfire", ["model.wsm=False"]),
         *(

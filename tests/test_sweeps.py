@@ -7,7 +7,7 @@ import pytest
 from mffl_jax.experiments.sweep import plan
 from mffl_jax.models import count_parameters
 from mffl_jax.training.start import model_spec
-from mffl_jax.weights.folder import ModelSpec
+from mffl_jax.weights.spec import ModelSpec
 from tests.support import CLASSES, ROOT
 
 

@@ -1,17 +1,19 @@
 import math
+from functools import partial
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 
-from mffl_jax.models import MFFL, Runtime, count_parameters, fast
-from mffl_jax.weights.folder import ModelSpec
+from mffl_jax.models import MFFL, count_parameters
+from mffl_jax.models.fast.maximum import max_fusion
 from mffl_jax.weights.pretrained import load_pretrained
 from mffl_jax.weights.prompt_model import embed_texts
 from mffl_jax.weights.torch_names import from_torch, to_torch
-from tests.support import SMALL_VIT, random_clips, random_model, relative_error, spec_of
+from tests.support import SMALL_VIT, apply, random_clips, random_model, spec_of
 
 
 def h(shape, j):
@@ -52,12 +54,12 @@ def test_parameter_counts_match_the_original_modules(name, options, count):
 )
 def test_mffl_matches_the_authors_module(plain, train, first, last, magnitude):
     x = 4 * h((2, 24, 5, 3, 4), 0).transpose(0, 2, 3, 4, 1)
-    block = MFFL(runtime=Runtime(plain_convolutions=plain))
+    block = MFFL()
     shapes = {kind: {"mffl_0": tree} for kind, tree in jax.eval_shape(block.init, jax.random.key(0), x).items()}
     variables = {
         kind: tree["mffl_0"] for kind, tree in filled(shapes, "backbone.transformer.resblocks.0.mffl.").items()
     }
-    y, _ = jax.jit(lambda: block.apply(variables, x, train, mutable=["batch_stats"]))()
+    y, _ = jax.jit(lambda: apply(block, plain, variables, x, train, mutable=["batch_stats"]))()
     np.testing.assert_allclose(
         [*y[0, 0, 0, 0, :4], *y[1, 4, 2, 3, 20:], abs(y).mean()], [*first, *last, magnitude], atol=1e-4
     )
@@ -71,10 +73,11 @@ def test_mffl_matches_the_authors_module(plain, train, first, last, magnitude):
         ("uniformerv2", 1, [[1.08961, -0.43110, -1.13965, 0.98030], [1.20798, -0.09174, -1.35479, 0.91326]]),
     ],
 )
-def test_backbones_match_the_original_modules(name, local, expected):
+@pytest.mark.parametrize("plain", [False, True])
+def test_backbones_match_the_original_modules(name, local, expected, plain):
     spec = spec_of(name, classes=(), size=64, width=24, heads=2, local_mhra=local)
     clips = 4 * h((2, 3, 4, 64, 64), 0).transpose(0, 2, 3, 4, 1) * 57.375 + 114.75
-    features = jax.jit(spec.network().apply)(filled(spec.shapes(), "backbone."), clips)
+    features = jax.jit(partial(apply, spec.network(), plain))(filled(spec.shapes(), "backbone."), clips)
     np.testing.assert_allclose(features[:, :4], expected, atol=1e-4)
 
 
@@ -88,26 +91,31 @@ def test_real_clip_weights_give_openclips_outputs():
     np.testing.assert_allclose(text[0, :4], [-0.1527, 0.0078, 0.0141, 0.0452], atol=1e-3)
 
 
-def results(spec: ModelSpec, runtime, clips):
-    variables = random_model(spec).variables
+@pytest.mark.parametrize("name", ["mfflnet", "uniformerv2", "bcfsnet"])
+def test_the_networks_are_ordinary_flax(name):
+    frames = 1 if name == "bcfsnet" else 2
+    model, clips = random_model(spec_of(name, frames=frames, **SMALL_VIT)), random_clips(2, frames)
+    network, variables = model.spec.network(), model.variables
 
-    def loss(params):
-        logits, changed = spec.network(runtime).apply(
-            variables | {"params": params}, clips, True, mutable=["batch_stats"]
-        )
-        return jnp.sin(logits).sum(), (logits, changed)
+    @partial(jax.jit, static_argnums=1)
+    def run(seed, train, params=variables["params"]):
+        rngs = {"dropout": jax.random.key(seed)}
+        return network.apply(variables | {"params": params}, clips, train, rngs=rngs, mutable=["batch_stats"])[0]
 
-    return jax.jit(jax.grad(loss, has_aux=True))(variables["params"])
+    assert (run(0, True) == run(0, True)).all() and (run(0, True) != run(1, True)).all()
+    assert (run(0, False) == run(1, False)).all()
+    # Along the head's bias, each logit moves at the rate of one.
+    direction = jax.tree.map(np.zeros_like, variables["params"])
+    direction["head"]["bias"] += 1
+    np.testing.assert_allclose(jax.jvp(lambda params: run(0, False, params), [variables["params"]], [direction])[1], 1)
+    _, captured = jax.eval_shape(lambda: network.apply(variables, clips, capture_intermediates=True))
+    assert captured["intermediates"]["head"]["__call__"][0].shape == (2, 3)
+    assert "head" in nn.tabulate(network, jax.random.key(0), console_kwargs={"width": 200})(clips)
 
 
-@pytest.mark.parametrize("frames", [2, 9])
-def test_fast_forms_match_plain_convolutions_in_outputs_statistics_and_gradients(frames):
-    spec, clips = spec_of(size=40, **SMALL_VIT), random_clips(2, frames, 40)
-    # The kernels do not fit so small a model, but its tokens are padded for them.
-    fastest = Runtime(fold_norms=True, remat=frames == 2, kernels=frames == 9, pin_layouts=frames == 9)
-    quick, plain = (results(spec, runtime, clips) for runtime in (fastest, Runtime(plain_convolutions=True)))
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5, rtol=1e-3), quick, plain)
-    assert relative_error(quick, plain) < 1e-5
+def test_kernel_sizes_set_mfconv3ds_scales():
+    branches = spec_of(**SMALL_VIT, kernel_sizes=(1, 9)).shapes()["params"]["mffl_1"]["mfconv3d"]
+    assert [branch["time"]["kernel"].shape for branch in branches.values()] == [(1, 1, 1, 1, 10), (9, 1, 1, 1, 10)]
 
 
 @pytest.mark.parametrize("branches", [1, 3, 8, 9])
@@ -115,7 +123,7 @@ def test_max_fusion_shares_the_gradient_among_ties_as_jnp_max_does(branches):
     rng = np.random.default_rng(0)
     stacked, gradient = rng.integers(0, 3, (branches, 5, 40)).astype(np.float32), rng.random((5, 40), np.float32)
     actual, expected = (
-        jax.vjp(function, stacked)[1](gradient) for function in (fast.max_fusion, lambda x: jnp.max(x, axis=0))
+        jax.vjp(function, stacked)[1](gradient) for function in (max_fusion, lambda x: jnp.max(x, axis=0))
     )
     np.testing.assert_allclose(actual, expected, rtol=1e-6)
 

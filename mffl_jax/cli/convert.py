@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from mffl_jax.cli.options import comma_list, positive_int
+from mffl_jax.cli.options import add_trust, comma_list, positive_int
 from mffl_jax.files import refuse_existing
 
 
@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="a .pth, .pyth or .safetensors file of MFFLNet, UniFormerV2 or CLIP")
     parser.add_argument("--out", type=Path, required=True, help="a new model folder")
     parser.add_argument("--classes", type=comma_list, default=(), help="keep the head, and name its outputs in order")
+    add_trust(parser)
     parser.add_argument("--frames", type=positive_int, help="frames in a clip (default 16)")
 
 
@@ -22,7 +23,7 @@ def run(args: argparse.Namespace) -> None:
     from mffl_jax.weights.folder import save_model
 
     refuse_existing(args.out)
-    conversion = convert(args.file, args.classes, args.frames)
+    conversion = convert(args.file, args.classes, args.frames, trust_code=args.trust_code)
     save_model(args.out, model := conversion.model)
     print(
         f"{args.file} is {conversion.kind}: {model.spec.architecture}, "

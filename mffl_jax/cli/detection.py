@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mffl_jax.cli.options import positive_int
+from mffl_jax.cli.options import add_trust, positive_int
 from mffl_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ def add_detector_options(parser: argparse.ArgumentParser) -> None:
     model = parser.add_mutually_exclusive_group()
     model.add_argument("--model", type=Path, help="a run or a model folder (default: CLIP with text prompts)")
     model.add_argument("--prompts", default="default", metavar="FILE", help="your own prompts for the default model")
+    add_trust(parser)
     parser.add_argument(
         "--tiles",
         type=int,
@@ -56,7 +57,14 @@ def add_alarm_options(parser: argparse.ArgumentParser) -> None:
 def make_detector(args: argparse.Namespace, batch_size: int = 0) -> "Detector":
     from mffl_jax.detection.detector import Detector
 
-    return Detector(args.model, prompts=args.prompts, tiles=args.tiles, ignore=args.ignore, batch_size=batch_size)
+    return Detector(
+        args.model,
+        prompts=args.prompts,
+        tiles=args.tiles,
+        ignore=args.ignore,
+        batch_size=batch_size,
+        trust_code=args.trust_code,
+    )
 
 
 def make_tracker(args: argparse.Namespace) -> "Tracker":

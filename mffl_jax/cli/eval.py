@@ -2,9 +2,10 @@
 
 import argparse
 import re
+import sys
 from pathlib import Path
 
-from mffl_jax.cli.options import add_split, allow_overrides
+from mffl_jax.cli.options import add_split, add_trust, allow_overrides
 from mffl_jax.cli.printing import print_report
 from mffl_jax.errors import UserError
 from mffl_jax.files import refuse_existing
@@ -14,6 +15,7 @@ from mffl_jax.run_folder import RunFolder
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="a run or a model folder")
     parser.add_argument("--config", help="names the dataset (default: the run's own config)")
+    add_trust(parser)
     add_split(parser)
     parser.add_argument("--out", type=Path, help="a new folder for the report (default: MODEL/report/<split>)")
     allow_overrides(parser)
@@ -36,9 +38,11 @@ def run(args: argparse.Namespace) -> None:
     if not args.config and not home.is_run:
         raise UserError(f"{args.model} is not part of a run, so name the dataset with --config.")
     config = load_config(args.config, args.overrides) if args.config else load_stored_config(home, args.overrides)
-    model, dataset = load_model(args.model), open_dataset(config.data)
+    model, dataset = load_model(args.model, args.trust_code), open_dataset(config.data)
     refuse_seen(args.model, dataset, args.split)
     predictions = predict_split(classifier_for(model, config), dataset, args.split, model.spec.preprocessing.test_views)
     folder = args.out or report_folder(home, args.split, dataset)
     write_report(folder, predictions, dataset, home)
-    print_report(folder, read_metrics(folder))
+    print_report(folder, metrics := read_metrics(folder))
+    for warning in metrics["warnings"]:
+        print(warning, file=sys.stderr)

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from mffl_jax.cli.options import add_trust
 from mffl_jax.errors import UserError
 from mffl_jax.files import refuse_existing
 
@@ -15,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("pytorch", "stablehlo"),
         help="safetensors, or a jax.export artifact",
     )
+    add_trust(parser)
     parser.add_argument("--out", type=Path, required=True, help="a new file")
 
 
@@ -23,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
     from mffl_jax.weights.folder import load_model
 
     refuse_existing(args.out)
-    model = load_model(args.model)
+    model = load_model(args.model, args.trust_code)
     if args.format == "stablehlo" and not model.spec.classes:
         raise UserError(f"{args.model} is a trunk with no head, so it has no probabilities to export.")
     (export_pytorch if args.format == "pytorch" else export_stablehlo)(model, args.out)

@@ -15,10 +15,10 @@ import numpy as np
 import tensorflow_datasets as tfds
 from ml_collections import ConfigDict
 
-from mffl_jax.config import find_file
 from mffl_jax.datasets import synthetic
 from mffl_jax.datasets.builder import FORMAT_VERSION, BuildOptions, FireBuilder
 from mffl_jax.errors import UserError
+from mffl_jax.files import find_file
 from mffl_jax.labels.names import SPLITS
 from mffl_jax.media.preprocessing import Preprocessing
 from mffl_jax.media.reading import decode_frames, decode_image

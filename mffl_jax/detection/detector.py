@@ -71,10 +71,11 @@ class Detector:
         tiles: int = 1,
         ignore: Sequence[Box] = (),
         batch_size: int = 0,
+        trust_code: bool = False,
     ) -> None:
         """With no `model`, CLIP is matched against `prompts`. `tiles` and `ignore` are as in `mffl predict`."""
         if not isinstance(model, Model):
-            model = prompt_model(read_prompts(str(prompts))) if model is None else load_model(model)
+            model = prompt_model(read_prompts(str(prompts))) if model is None else load_model(model, trust_code)
         self.spec, self.classifier = model.spec, Classifier(model, batch_size)
         self._tiles, self._ignore = tiles, tuple(ignore)
 
@@ -140,7 +141,8 @@ class Detector:
         options, preprocessing = self.spec.options, self.spec.preprocessing
         if total == 1:
             # Its views would all be the same, and so would its frames to a network that takes each alone.
-            return np.zeros((1, 1 if options.get("mffl_blocks") == () else preprocessing.num_frames), int)
+            alone = self.spec.architecture == "mfflnet" and not options["mffl_blocks"]
+            return np.zeros((1, 1 if alone else preprocessing.num_frames), int)
         return first + view_indices(total - first, preprocessing.num_frames, preprocessing.test_views)
 
     def _judge(self, looks: _Looks, probabilities: np.ndarray) -> Result:

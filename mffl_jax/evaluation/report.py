@@ -9,6 +9,7 @@ import numpy as np
 from mffl_jax.datasets.dataset import Dataset
 from mffl_jax.errors import UserError
 from mffl_jax.evaluation import figures, pages
+from mffl_jax.evaluation.diagnosis import diagnose
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.metrics import confusion_matrix, summarize
 from mffl_jax.files import read_json, staged, write_csv, write_json
@@ -21,10 +22,12 @@ FORMAT_VERSION = 1
 def write_report(folder: Path, predictions: Predictions, dataset: Dataset, run: RunFolder) -> None:
     classes = predictions.classes
     confusion = confusion_matrix(predictions.labels, predictions.predicted, len(classes))
+    history = run.read_history()
     metrics = {
         "format_version": FORMAT_VERSION,
         "split": predictions.split,
         **summarize(confusion, classes),
+        "warnings": diagnose([row["loss"] for row in history if row["split"] == "train"], predictions),
         "skipped_files": len(dataset.skipped),
         "crossing_copies": len(dataset.crossing_copies),
         "dataset": {"folder": str(dataset.folder), "digest": dataset.digest},
@@ -46,7 +49,7 @@ def write_report(folder: Path, predictions: Predictions, dataset: Dataset, run: 
             title=f"{run.path.name}: {predictions.split} split",
             metrics=metrics,
             confusion=picture,
-            curves=figures.training_curves({"": history}) if (history := run.read_history()) else None,
+            curves=figures.training_curves({"": history}) if history else None,
             precision_recall=figures.precision_recall_curves(predictions),
             galleries=pages.mistakes(predictions, dataset),
         )

@@ -2,10 +2,9 @@
 
 import itertools
 import math
-import statistics
 import time
 from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,11 +17,17 @@ from ml_collections import ConfigDict
 from mffl_jax import devices, models
 from mffl_jax.inference.classifier import Classifier
 from mffl_jax.labels.names import STANDARD_CLASSES
+from mffl_jax.models.fast import switch
+from mffl_jax.models.fast.comparison import random_weights
+from mffl_jax.models.fast.forms import PORTABLE
+from mffl_jax.models.fast.runtime import Runtime
+from mffl_jax.timing import seconds_per_call
 from mffl_jax.training.start import model_spec
-from mffl_jax.training.step import initial_state, make_train_step
-from mffl_jax.weights.folder import Model, ModelSpec
+from mffl_jax.training.step import initial_state, make_train_step, training_runtime
+from mffl_jax.weights.folder import Model
+from mffl_jax.weights.spec import ModelSpec
 
-_ROUNDS, _ROUND_SECONDS = 5, 0.4
+_DATA_SECONDS = 4
 
 
 @dataclass(frozen=True)
@@ -35,20 +40,13 @@ class Workload:
 
 
 def random_model(config: ConfigDict) -> Model:
-    """Random weights with no zeros among them: a GPU multiplies zeros faster."""
-    spec, rng = model_spec(config, STANDARD_CLASSES), np.random.default_rng(0)
-
-    def fill(path: Any, leaf: Any) -> np.ndarray:
-        spread = math.prod(leaf.shape[:-1]) ** -0.5 / 2 if path[-1].key == "kernel" else 0.02
-        return rng.standard_normal(leaf.shape, np.float32) * spread + (path[-1].key in ("scale", "variance"))
-
-    return Model(spec, jax.tree.map_with_path(fill, spec.shapes()))
+    spec = model_spec(config, STANDARD_CLASSES)
+    return Model(spec, random_weights(spec.shapes(), gain=0.5))
 
 
 def random_batch(spec: ModelSpec, size: int) -> dict[str, np.ndarray]:
-    shape = (size, spec.preprocessing.num_frames, spec.preprocessing.size, spec.preprocessing.size, 3)
     labels = np.arange(size, dtype=np.int32) % len(spec.classes)
-    return {"clips": np.random.default_rng(1).integers(0, 256, shape, np.uint8), "labels": labels}
+    return {"clips": np.random.default_rng(1).integers(0, 256, spec.clips(size).shape, np.uint8), "labels": labels}
 
 
 def workload(config: ConfigDict, job: str) -> Workload:
@@ -60,7 +58,7 @@ def workload(config: ConfigDict, job: str) -> Workload:
         step, state, inputs = classifier.forward, classifier.variables, classifier.place(batch["clips"])
     else:
         mesh = devices.data_mesh()
-        step = make_train_step(model.spec, config, 1000, mesh)
+        step = make_train_step(model.spec, config, 1000, training_runtime(model.spec, config, mesh))
         state, inputs = (
             devices.replicate(initial_state(model.variables, config.train), mesh),
             devices.shard(batch, mesh),
@@ -86,30 +84,12 @@ def peak_memory(compiled: Any) -> int:
     return held + memory.temp_size_in_bytes
 
 
-def seconds_per_call(
-    run: Callable[[], Any], wait: Callable[[Any], Any] = jax.block_until_ready, turn: Callable[[], Any] = nullcontext
-) -> float:
-    """The median of several rounds of calls, after a warm-up. Each round runs inside the context `turn()`."""
-
-    def round_of(calls: int) -> float:
-        with turn():
-            start = time.perf_counter()
-            for _ in range(calls):
-                result = run()
-            wait(result)
-            return (time.perf_counter() - start) / calls
-
-    round_of(1)
-    calls = math.ceil(_ROUND_SECONDS / round_of(1))
-    return statistics.median(round_of(calls) for _ in range(_ROUNDS))
-
-
 def measure_step(config: ConfigDict, job: str) -> dict[str, Any]:
     with devices.explaining_memory("Lower --batch."):
         work = workload(config, job)
         seconds = seconds_per_call(work.run)
     spec = model_spec(config, STANDARD_CLASSES)
-    dtype = devices.runtime_settings(devices.data_mesh(), config.train.precision)["dtype"]
+    dtype = devices.precision_on(devices.data_mesh(), config.train.precision)
     rate, operations, peak = config.train.batch_size / seconds, multiply_adds(spec), matrix_rate(dtype)
     # The backward pass takes two products for each one of the forward pass.
     achieved = 2 * operations * (3 if job == "train" else 1) * rate
@@ -142,7 +122,7 @@ def measure_data(config: ConfigDict) -> dict[str, Any]:
         with closing(training_batches(dataset, config.data, size, range(10**9), config.seed, workers)) as batches:
             # Past the start, and past what the workers have made in advance.
             list(itertools.islice(batches, 1 + 4 * workers))
-            start, deadline, count = clock(), time.perf_counter() + 10 * _ROUND_SECONDS, 0
+            start, deadline, count = clock(), time.perf_counter() + _DATA_SECONDS, 0
             while time.perf_counter() < deadline:
                 count += len(next(batches)["labels"])
             return count / (clock() - start)
@@ -181,4 +161,7 @@ def multiply_adds(spec: ModelSpec) -> int:
             total += terms * equation.outvars[0].aval.size
         return total
 
-    return count(jax.make_jaxpr(spec.network().apply)(spec.shapes(), random_batch(spec, 1)["clips"]).jaxpr)
+    def forward(variables: Any, clips: jax.Array) -> jax.Array:
+        return switch.apply(Runtime(forms=PORTABLE), spec.network(), variables, clips, False)
+
+    return count(jax.make_jaxpr(forward)(spec.shapes(), spec.clips(1)).jaxpr)

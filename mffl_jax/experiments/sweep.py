@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 from ml_collections import ConfigDict
 
-from mffl_jax.config import load_config, load_definition
+from mffl_jax.config import load_config, load_definition, load_stored_config
 from mffl_jax.errors import UserError
 from mffl_jax.experiments.sweep_definition import Row, Sweep
 from mffl_jax.run_folder import RunFolder
@@ -48,6 +48,10 @@ def plan(name: str, workdir: Path, overrides: Sequence[str] = (), seeds: int | N
     if len({row.config for row in rows}) > 1 and any(o.startswith("--config.data.source") for o in overrides):
         raise UserError("This sweep spans several datasets, so one data.source cannot serve. Choose one with --only.")
 
+    # Found by their settings, since a release that adds a config field names its runs anew.
+    folders = map(RunFolder, sorted(workdir.glob("runs/*")))
+    begun = {_run_name(load_stored_config(folder)): folder for folder in folders if folder.has_progress}
+
     def runs_of(row: Row) -> list[Run]:
         settings = [f"--config.{field}={value}" for field, value in (row.overrides or {}).items()]
         runs = []
@@ -56,7 +60,9 @@ def plan(name: str, workdir: Path, overrides: Sequence[str] = (), seeds: int | N
                 config = load_config(row.config or sweep.config, [*settings, *overrides])
                 config.seed, config.data.fold = config.seed + offset, fold or config.data.fold
                 label = f"seed {config.seed}" + (f", fold {fold}" if fold else "")
-                runs.append(Run(label, config, RunFolder(workdir / "runs" / _run_name(config))))
+                runs.append(
+                    Run(label, config, begun.get(run := _run_name(config)) or RunFolder(workdir / "runs" / run))
+                )
         return runs
 
     planned = [(row, [] if row.overrides is None else runs_of(row)) for row in rows]
@@ -85,7 +91,8 @@ def _run_name(config: ConfigDict) -> str:
     # Resolved, so that every spelling of one folder gives the same run.
     source = config.data.source and str(Path(config.data.source).expanduser().resolve())
     identity = (sorted(result_fields(config).items()), source, config.data.lists)
-    return f"{Path(config.data.name).stem}-{config.model.name}-seed{config.seed}-{_digest(identity)[:10]}"
+    model = config.model.name.rpartition(":")[2]
+    return f"{Path(config.data.name).stem}-{model}-seed{config.seed}-{_digest(identity)[:10]}"
 
 
 def _digest(value: object) -> str:

@@ -7,13 +7,15 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from mffl_jax import devices
 from mffl_jax.errors import UserError
-from mffl_jax.models import Runtime
-from mffl_jax.weights.folder import Model, ModelSpec, Variables
+from mffl_jax.inference.choice import choose_runtime
+from mffl_jax.models.fast import switch
+from mffl_jax.models.fast.runtime import Runtime
+from mffl_jax.weights.folder import Model
+from mffl_jax.weights.spec import ModelSpec, Variables
 
 Tag = TypeVar("Tag")
 # Frames in a batch, on each device. A CPU gains nothing from more.
@@ -21,12 +23,15 @@ _FRAMES_ON_ACCELERATOR, _FRAMES_ON_CPU = 256, 8
 _LARGE_MATRIX = 2**19
 
 
-def make_forward(spec: ModelSpec, runtime: Runtime, mesh: Mesh) -> Any:
+def make_forward(spec: ModelSpec, runtime: Runtime) -> Any:
     """Compiles `(variables, clips) -> probabilities`."""
-    network = spec.network(runtime)
-    return devices.compile_sharded(
-        lambda variables, clips: jax.nn.softmax(network.apply(variables, clips)), mesh, devices.BY_EXAMPLE
-    )
+    network = spec.network(runtime.dtype)
+
+    def forward(variables: Variables, clips: jax.Array) -> jax.Array:
+        return jax.nn.softmax(switch.apply(runtime, network, variables, clips, False).astype(np.float32))
+
+    assert runtime.mesh
+    return devices.compile_sharded(forward, runtime.mesh, devices.BY_EXAMPLE)
 
 
 def narrow(variables: Variables, dtype: DTypeLike) -> Variables:
@@ -52,13 +57,15 @@ class Classifier:
         frames = _FRAMES_ON_ACCELERATOR if devices.on_accelerator() else _FRAMES_ON_CPU
         each = min(max(frames * 224**2 // (preprocessing.num_frames * preprocessing.size**2), 1), 64)
         self.batch_size = -(-batch_size // count) * count or each * count
-        runtime = Runtime(**devices.runtime_settings(self._mesh, precision), plain_convolutions=plain_convolutions)
-        self.forward, self._dtype = make_forward(model.spec, runtime, self._mesh), runtime.dtype
+        self.runtime = choose_runtime(model.spec, self._mesh, "infer", precision, plain_convolutions)
+        self.forward = make_forward(model.spec, self.runtime)
         self.use(model.variables)
 
     def use(self, variables: Variables) -> None:
         """Takes other weights for the same network, with no new compilation."""
-        self.variables = devices.replicate(narrow(variables, self._dtype), self._mesh)
+        # A user's own module may compute in float32 whatever the precision.
+        narrowed = variables if self.spec.own_modules else narrow(variables, self.runtime.dtype)
+        self.variables = devices.replicate(narrowed, self._mesh)
 
     def place(self, clips: np.ndarray) -> jax.Array:
         return devices.shard(clips, self._mesh)

@@ -34,7 +34,7 @@ class Row:
 
 def read_table(table: Path, columns: Sequence[str]) -> list[Row]:
     """Rows that each name a file. Without a header they hold `columns`, of which the first is "path"."""
-    lines = _lines(table)
+    lines = read_lines(table)
     start, separator, names = _layout(table, lines, columns)
     rows = []
     for number, cells in _cells(table, lines, start, separator, len(names)):
@@ -80,7 +80,7 @@ def label_of(row: Row, classes: Sequence[str]) -> str:
     return class_name(classes[number])
 
 
-def _lines(table: Path) -> list[str]:
+def read_lines(table: Path) -> list[str]:
     if table.stat().st_size > MAX_BYTES:
         raise UserError(f"{table} is past the limit of {MAX_BYTES >> 20} MiB for a list.")
     text = charset_normalizer.from_bytes(

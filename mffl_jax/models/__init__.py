@@ -12,7 +12,6 @@ from mffl_jax.models.bcfsnet import DFM, WSM, BCFSNet
 from mffl_jax.models.convnets import VGG16, ResNet18
 from mffl_jax.models.mffl import FSTFL, MFFL, MFConv3D
 from mffl_jax.models.mfflnet import MFFLNet
-from mffl_jax.models.runtime import Runtime
 from mffl_jax.models.uniformerv2 import UniFormerV2
 from mffl_jax.models.vit import VideoTransformer
 
@@ -26,7 +25,6 @@ __all__ = [
     "MFConv3D",
     "MFFLNet",
     "ResNet18",
-    "Runtime",
     "UniFormerV2",
     "VideoTransformer",
 ]
@@ -42,14 +40,14 @@ _ARCHITECTURES: dict[str, type[nn.Module]] = {
 
 def architecture(name: str) -> type[nn.Module]:
     if name not in _ARCHITECTURES:
-        raise UserError(f"There is no model {name!r}. Choose from {', '.join(_ARCHITECTURES)}.")
+        raise UserError(f"There is no model {name!r}. Choose from {', '.join(_ARCHITECTURES)}, or FILE.py:Class.")
     return _ARCHITECTURES[name]
 
 
 def options_of(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Every option of an architecture, from `settings` or by default, so that a stored model needs no default."""
     fields = dataclasses.fields(architecture(name))
-    apart = ("num_classes", "runtime", "parent", "name")
+    apart = ("num_classes", "dtype", "block", "parent", "name")
     return {field.name: settings.get(field.name, field.default) for field in fields if field.name not in apart}
 
 

@@ -1,118 +1,81 @@
-"""BCFS-Net and its two modules. The paper gives no widths or code, so this is a reconstruction (docs/papers.md)."""
+"""BCFS-Net: the paper's equations 1 to 9, on pictures [B, H, W, C].
 
-import math
+The paper gives no widths or code, so this is a reconstruction (docs/ambiguities.md).
+"""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from mffl_jax.errors import UserError
-from mffl_jax.models import fast
-from mffl_jax.models.layers import BatchNorm, Dense, Moments, batch_moments, dropout, probe
-from mffl_jax.models.runtime import Runtime
-
-XAVIER = nn.initializers.xavier_uniform()
+from mffl_jax.models.layers import XAVIER, BatchNorm, conv2d
 
 
-class Conv2D(nn.Module):
-    """A convolution of [B, H, W, C], padded equally on both sides: at stride 2, "SAME" pads one side more."""
+class Halve(nn.Module):
+    """2x2 max-pooling at stride 2."""
 
-    features: int
-    size: int
-    stride: int = 1
-    use_bias: bool = True
-    dilation: int = 1
-
-    @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        kernel = self.param("kernel", XAVIER, (self.size, self.size, x.shape[-1], self.features)).astype(x.dtype)
-        # Positions that no tap reaches go first. XLA's gradient would spread zeros over them, and then convolve those.
-        skip = self.stride if self.size == 1 else math.gcd(self.stride, self.dilation)
-        x, stride, dilation = x[:, ::skip, ::skip], self.stride // skip, self.dilation // skip
-        if self.size == 1:
-            y = (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
-        else:
-            padding = [(dilation * (self.size // 2),) * 2] * 2
-            layouts = ("NHWC", "HWIO", "NHWC")
-            y = jax.lax.conv_general_dilated(x, kernel, (stride, stride), padding, None, (dilation, dilation), layouts)
-        return y + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype) if self.use_bias else y
-
-
-def halve(x: jax.Array) -> jax.Array:
-    """2x2 max-pooling at stride 2, as a maximum of four pictures, whose gradient is far cheaper than a window's."""
-    _, height, width, channels = x.shape
-    rows, columns = height // 2, width // 2
-    corners = x[:, : 2 * rows, : 2 * columns].reshape(-1, rows, 2, columns, 2, channels).transpose(2, 4, 0, 1, 3, 5)
-    return fast.max_fusion(corners.reshape(4, -1, rows, columns, channels))
+        return nn.max_pool(x, (2, 2), (2, 2))
 
 
 class ConvNorm(nn.Module):
-    """A convolution of [B, H, W, C], BatchNorm and, unless turned off, ReLU."""
+    """A convolution, BatchNorm and, unless turned off, ReLU."""
 
     features: int
     size: int
-    runtime: Runtime
+    dtype: DTypeLike
     stride: int = 1
     relu: bool = True
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        x = Conv2D(self.features, self.size, self.stride, use_bias=False, name="conv")(x.astype(self.runtime.dtype))
-        x = BatchNorm(self.features, self.runtime.axis_name, name="norm")(self.runtime.pin(x), train)
-        return self.runtime.pin(nn.relu(x) if self.relu else x)
+        x = conv2d(self.features, self.size, self.dtype, "conv", self.stride, bias=False)(x)
+        x = BatchNorm(name="norm")(x, train)
+        return nn.relu(x) if self.relu else x
 
 
 class DFM(nn.Module):
-    """A plain and a dilated convolution, added, beside their negation (eq. 1-5): [B, H, W, C] -> 2 * filters."""
+    """Equations 1 to 5: a plain and a dilated convolution, added, beside their negation. It gives 2 * filters."""
 
     filters: int = 64
     stride: int = 2
-    runtime: Runtime = Runtime()
-    pooled: bool = False  # with the 2x2 max-pooling that follows, which spares the full-size output
+    dtype: DTypeLike = jnp.float32
+    pooled: bool = False  # ends with 2x2 max-pooling, as in BCFS-Net
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        x = x.astype(self.runtime.dtype)
-        plain = Conv2D(self.filters, 5, self.stride, name="plain")
-        dilated = Conv2D(self.filters, 5, self.stride, dilation=2, name="dilated")
-        forward = self.runtime.pin(plain(x) + dilated(x))
-        moments = None
-        if train:
-            mean, variance, size = batch_moments(forward, self.runtime.axis_name)
-            moments = Moments(jnp.concatenate([mean, -mean]), jnp.tile(variance, 2), size)
-        scale, offset = BatchNorm(2 * self.filters, name="norm").affine(moments)
-        # An output only rises or only falls with `forward`, so a window's highest or lowest value gives its maximum.
-        highest, lowest = (halve(forward), -halve(-forward)) if self.pooled else (forward, forward)
-        slopes = (scale[: self.filters], -scale[self.filters :])
-        both = jnp.concatenate([jnp.where(slope >= 0, highest, lowest) * slope for slope in slopes], axis=-1)
-        return nn.relu(both + offset).astype(x.dtype)
+        plain = conv2d(self.filters, 5, self.dtype, "plain", self.stride)(x)  # eq. 1
+        dilated = conv2d(self.filters, 5, self.dtype, "dilated", self.stride, dilation=2)(x)  # eq. 2
+        forward, reverse = plain + dilated, -plain + -dilated  # eq. 3 and 4
+        x = nn.relu(BatchNorm(name="norm")(jnp.concatenate([forward, reverse], axis=-1), train))  # eq. 5
+        return Halve()(x) if self.pooled else x
 
 
 class Gate(nn.Module):
     """One direction of the attention: a weight in (0, 1) for each channel of each row, or each column."""
 
     pooled_axis: int
-    axis_name: str | None
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         lines = x.mean(axis=self.pooled_axis, keepdims=True, dtype=jnp.float32)
         lines = nn.Dense(x.shape[-1], use_bias=False, kernel_init=XAVIER, name="dense")(lines)
-        return nn.sigmoid(BatchNorm(x.shape[-1], self.axis_name, name="norm")(lines, train))
+        return nn.sigmoid(BatchNorm(name="norm")(lines, train))
 
 
 class WSM(nn.Module):
-    """Three Inception branches, kept pair by pair where their attention agrees (eq. 6-8): [B, H, W, C] -> 384."""
+    """Equations 6 to 8: three Inception branches, kept pair by pair where their attention agrees. It gives 384."""
 
     threshold: float = 0.4
     keep: str = "similar"
     select: bool = True  # False is No_S: the branches alone
-    runtime: Runtime = Runtime()
+    dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         def layer(x: jax.Array, features: int, size: int, name: str) -> jax.Array:
-            return ConvNorm(features, size, self.runtime, name=name)(x, train)
+            return ConvNorm(features, size, self.dtype, name=name)(x, train)
 
         branches = {
             5: layer(layer(x, 64, 1, "narrow_5"), 128, 5, "branch_5"),
@@ -122,16 +85,15 @@ class WSM(nn.Module):
         if not self.select:
             return jnp.concatenate(list(branches.values()), axis=-1)
 
-        axis_name = self.runtime.axis_name
-        rows = {k: Gate(2, axis_name, name=f"rows_{k}")(f, train) for k, f in branches.items()}  # [B, H, 1, C]
-        columns = {k: Gate(1, axis_name, name=f"columns_{k}")(f, train) for k, f in branches.items()}
-        weighted = {k: f * (rows[k] + columns[k]) for k, f in branches.items()}
+        rows = {k: Gate(2, name=f"rows_{k}")(f, train) for k, f in branches.items()}  # [B, H, 1, C]
+        columns = {k: Gate(1, name=f"columns_{k}")(f, train) for k, f in branches.items()}  # [B, 1, W, C]
+        weighted = {k: f * (rows[k] + columns[k]) for k, f in branches.items()}  # eq. 6
         selected, shares = [], []
-        for a, b in ((5, 3), (3, 2), (5, 2)):
+        for a, b in ((5, 3), (3, 2), (5, 2)):  # eq. 7
             # A hard mask has no gradient; the gates learn through `weighted`.
-            near = (rows[a] - rows[b]) ** 2 + (columns[a] - columns[b]) ** 2 < self.threshold**2
+            near = (rows[a] - rows[b]) ** 2 + (columns[a] - columns[b]) ** 2 < self.threshold**2  # eq. 8
             mask = near if self.keep == "similar" else ~near
-            selected.append(jnp.where(mask, (weighted[a] + weighted[b]) / 2, 0).astype(x.dtype))
+            selected.append(jnp.where(mask, (weighted[a] + weighted[b]) / 2, 0).astype(self.dtype))
             shares.append(mask.mean(dtype=jnp.float32))
         self.sow("metrics", "kept_share", jnp.stack(shares).mean())
         return jnp.concatenate(selected, axis=-1)
@@ -151,7 +113,7 @@ class ImageNetwork(nn.Module):
     wsm: bool = True
     threshold: float = 0.4
     keep: str = "similar"
-    runtime: Runtime = Runtime()
+    dtype: DTypeLike = jnp.float32  # of the products; weights and statistics stay float32
 
     @nn.nowrap
     def scale(self, clips: jax.Array, smallest: int) -> jax.Array:
@@ -160,20 +122,20 @@ class ImageNetwork(nn.Module):
             raise UserError(f"{type(self).__name__} takes one frame, not {frames}. Set data.num_frames=1.")
         if min(height, width) < smallest:
             raise UserError(f"{type(self).__name__} needs at least {smallest} pixels a side, not {width}x{height}.")
-        return (clips[:, 0] / 255).astype(self.runtime.dtype)
+        return clips[:, 0] / 255
 
 
 class BCFSNet(ImageNetwork):
     @nn.compact
-    def __call__(self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None) -> jax.Array:
-        runtime, x = self.runtime, self.scale(clips, smallest=8)
+    def __call__(self, clips: jax.Array, train: bool = False) -> jax.Array:
+        x = self.scale(clips, smallest=8)
         if self.dfm:
-            x = DFM(runtime=runtime, pooled=True, name="dfm")(x, train)
+            x = DFM(dtype=self.dtype, pooled=True, name="dfm")(x, train)
         else:
-            x = halve(ConvNorm(128, 5, runtime, stride=2, name="stem")(x, train))
-        x = runtime.stage(WSM, 2)(self.threshold, self.keep, self.wsm, runtime, name="wsm")(runtime.pin(x), train)
-        x = ConvNorm(112, 3, runtime, name="reduce_3")(runtime.pin(halve(x)), train)  # eq. 9
-        x = probe(self, ConvNorm(16, 1, runtime, name="reduce_1")(x, train))
-        x = x.reshape(x.shape[0], -1)
-        x = nn.relu(Dense(x.shape[-1], 512, XAVIER, name="hidden")(x)).astype(jnp.float32)
-        return Dense(512, self.num_classes, XAVIER, name="head")(dropout(x, 0.5, dropout_keys))
+            x = Halve()(ConvNorm(128, 5, self.dtype, stride=2, name="stem")(x, train))
+        x = WSM(self.threshold, self.keep, self.wsm, self.dtype, name="wsm")(x, train)
+        x = ConvNorm(112, 3, self.dtype, name="reduce_3")(Halve()(x), train)
+        x = ConvNorm(16, 1, self.dtype, name="reduce_1")(x, train).reshape(x.shape[0], -1)  # eq. 9
+        x = nn.relu(nn.Dense(512, dtype=self.dtype, kernel_init=XAVIER, name="hidden")(x))
+        x = nn.Dropout(0.5, deterministic=not train)(x)
+        return nn.Dense(self.num_classes, kernel_init=XAVIER, name="head")(x)

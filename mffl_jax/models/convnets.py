@@ -3,57 +3,56 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
-from mffl_jax.models.bcfsnet import DFM, WSM, XAVIER, Conv2D, ConvNorm, ImageNetwork, halve
-from mffl_jax.models.layers import Dense, probe
-from mffl_jax.models.runtime import Runtime
+from mffl_jax.models.bcfsnet import DFM, WSM, ConvNorm, Halve, ImageNetwork
+from mffl_jax.models.layers import XAVIER, conv2d
 
 
 class ResidualBlock(nn.Module):
     features: int
     stride: int
-    runtime: Runtime
+    dtype: DTypeLike
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        y = ConvNorm(self.features, 3, self.runtime, self.stride, name="first")(x, train)
-        y = ConvNorm(self.features, 3, self.runtime, relu=False, name="second")(y, train)
+        y = ConvNorm(self.features, 3, self.dtype, self.stride, name="first")(x, train)
+        y = ConvNorm(self.features, 3, self.dtype, relu=False, name="second")(y, train)
         if self.stride > 1:
-            x = ConvNorm(self.features, 1, self.runtime, self.stride, relu=False, name="shortcut")(x, train)
+            x = ConvNorm(self.features, 1, self.dtype, self.stride, relu=False, name="shortcut")(x, train)
         return nn.relu(x + y)
 
 
 class ResNet18(ImageNetwork):
     @nn.compact
-    def __call__(self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None) -> jax.Array:
+    def __call__(self, clips: jax.Array, train: bool = False) -> jax.Array:
         x = self.scale(clips, smallest=32)
         if self.dfm:
-            x = DFM(32, runtime=self.runtime, name="dfm")(x, train)
+            x = DFM(32, dtype=self.dtype, name="dfm")(x, train)
         else:
-            x = ConvNorm(64, 7, self.runtime, stride=2, name="stem")(x, train)
+            x = ConvNorm(64, 7, self.dtype, stride=2, name="stem")(x, train)
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
         for block, features in enumerate((64, 64, 128, 128, 256, 256, 512, 512)):
             stride = 1 if features == x.shape[-1] else 2
-            x = self.runtime.stage(ResidualBlock, 2)(features, stride, self.runtime, name=f"block_{block}")(x, train)
+            x = ResidualBlock(features, stride, self.dtype, name=f"block_{block}")(x, train)
         return _classify(self, x, train)
 
 
 class VGG16(ImageNetwork):
     @nn.compact
-    def __call__(self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None) -> jax.Array:
+    def __call__(self, clips: jax.Array, train: bool = False) -> jax.Array:
         x = self.scale(clips, smallest=32)
         for stage, (features, layers) in enumerate(((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))):
             for layer in range(layers):
                 if self.dfm and stage == layer == 0:
-                    x = DFM(32, stride=1, runtime=self.runtime, name="dfm")(x, train)
+                    x = DFM(32, stride=1, dtype=self.dtype, name="dfm")(x, train)
                 else:
-                    x = nn.relu(Conv2D(features, 3, name=f"conv_{stage}_{layer}")(x))
-            x = halve(x)
+                    x = nn.relu(conv2d(features, 3, self.dtype, f"conv_{stage}_{layer}")(x))
+            x = Halve()(x)
         return _classify(self, x, train)
 
 
 def _classify(network: ImageNetwork, x: jax.Array, train: bool) -> jax.Array:
     if network.wsm:
-        x = WSM(network.threshold, network.keep, runtime=network.runtime, name="wsm")(x, train)
-    feature = probe(network, x).mean(axis=(1, 2), dtype=jnp.float32)
-    return Dense(x.shape[-1], network.num_classes, XAVIER, name="head")(feature)
+        x = WSM(network.threshold, network.keep, dtype=network.dtype, name="wsm")(x, train)
+    return nn.Dense(network.num_classes, kernel_init=XAVIER, name="head")(x.mean(axis=(1, 2), dtype=jnp.float32))

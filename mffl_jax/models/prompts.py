@@ -5,12 +5,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mffl_jax.models.layers import LayerNorm
+from mffl_jax.models.layers import NORMAL, layer_norm
 from mffl_jax.models.transformer import Attention, Mlp
 
 _EMBEDDING_WIDTH = 512
 _LOGIT_SCALE = 100.0
-_NORMAL = nn.initializers.normal(0.02)
 
 
 class TextTower(nn.Module):
@@ -24,14 +23,14 @@ class TextTower(nn.Module):
 
     @nn.compact
     def __call__(self, tokens: jax.Array) -> jax.Array:
-        x = jnp.asarray(self.param("words", _NORMAL, (self.vocabulary, self.width)))[tokens]
-        x += self.param("positions", _NORMAL, (self.context, self.width))[: tokens.shape[1]]
+        x = jnp.asarray(self.param("words", NORMAL, (self.vocabulary, self.width)))[tokens]
+        x += self.param("positions", NORMAL, (self.context, self.width))[: tokens.shape[1]]
         for block in range(self.depth):
             x = Attention(self.heads, causal=True, name=f"attention_{block}")(x)
             x = Mlp(name=f"mlp_{block}")(x)
         # The end token has the highest id, and argmax finds the first.
-        ends = LayerNorm(self.width, name="norm")(x[jnp.arange(len(x)), tokens.argmax(axis=1)])
-        return ends @ self.param("projection", _NORMAL, (self.width, _EMBEDDING_WIDTH))
+        ends = layer_norm(x[jnp.arange(len(x)), tokens.argmax(axis=1)])
+        return ends @ self.param("projection", NORMAL, (self.width, _EMBEDDING_WIDTH))
 
 
 class PromptHead(nn.Module):
@@ -41,8 +40,8 @@ class PromptHead(nn.Module):
 
     @nn.compact
     def __call__(self, features: jax.Array) -> jax.Array:
-        projection = self.param("projection", _NORMAL, (features.shape[-1], _EMBEDDING_WIDTH))
-        prompts = self.param("prompts", _NORMAL, (sum(self.prompts_per_class), _EMBEDDING_WIDTH))
+        projection = self.param("projection", NORMAL, (features.shape[-1], _EMBEDDING_WIDTH))
+        prompts = self.param("prompts", NORMAL, (sum(self.prompts_per_class), _EMBEDDING_WIDTH))
         similarity = _LOGIT_SCALE * _unit(features @ projection) @ _unit(prompts).T  # [B, T, prompts]
         # A class is present if any of its prompts fits, so they are pooled by a soft maximum, not a mean.
         by_class = jnp.split(similarity, np.cumsum(self.prompts_per_class)[:-1], axis=-1)

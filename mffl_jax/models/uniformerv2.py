@@ -3,16 +3,30 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
-from mffl_jax.models.layers import Conv3D, Dense, LayerNorm, standardize
+from mffl_jax.models.layers import XAVIER, ZEROS, conv3d, layer_norm
 from mffl_jax.models.mffl import MFConv3D
-from mffl_jax.models.runtime import Runtime
-from mffl_jax.models.transformer import Mlp, attend_once, packed_projection, split_projection
-from mffl_jax.models.vit import Grid, VideoTransformer
+from mffl_jax.models.transformer import Attention, Mlp, attend
+from mffl_jax.models.vit import Grid, VideoTransformer, add_to_patches
 
 _GLOBAL_BLOCKS = 4
-_GLOBAL_DROPOUT = 0.5
-_ZEROS = nn.initializers.zeros
+
+
+class CrossAttention(nn.Module):
+    """What the clip's query [B, C] takes from tokens [B, L, C]."""
+
+    heads: int
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, summary: jax.Array, tokens: jax.Array) -> jax.Array:
+        width = tokens.shape[-1]
+        qkv = nn.Dense(3 * width, dtype=self.dtype, kernel_init=XAVIER, name="qkv")
+        query, _, _ = jnp.split(qkv(layer_norm(summary[:, None], "query_norm")), 3, axis=-1)
+        _, key, value = jnp.split(qkv(layer_norm(tokens, "token_norm")), 3, axis=-1)
+        pooled = attend(query, key, value, self.heads)[:, 0]
+        return nn.Dense(width, dtype=self.dtype, kernel_init=ZEROS, name="out")(pooled)
 
 
 class GlobalBlock(nn.Module):
@@ -20,51 +34,44 @@ class GlobalBlock(nn.Module):
 
     heads: int
     grid: Grid
-    runtime: Runtime
+    dtype: DTypeLike
 
     @nn.compact
-    def __call__(self, summary: jax.Array, x: jax.Array, dropout_keys: jax.Array | None) -> jax.Array:
-        batch, frames, _, width = x.shape
-        x = self.grid.add(x, Conv3D(width, width, (3, 3, 3), depthwise=True, bias_init=_ZEROS, name="position"))
-        tokens = x[:, :, : self.grid.tokens].reshape(batch, frames * self.grid.tokens, width)
-        query, key, value = split_projection(packed_projection(width).weights)
-        token_norm = LayerNorm(width, name="token_norm").affine
-        pooled = attend_once(
-            query(LayerNorm(width, name="query_norm")(summary)).astype(x.dtype),
-            standardize(tokens, x.dtype),
-            key.after(token_norm),
-            value.after(token_norm),
-            self.heads,
-        )
-        summary += Dense(width, width, _ZEROS, name="out")(pooled)
-        mlp = Mlp(Runtime(self.runtime.dtype), nn.initializers.xavier_uniform(), _ZEROS, _GLOBAL_DROPOUT, name="mlp")
-        return mlp(summary, dropout_keys)
+    def __call__(self, summary: jax.Array, x: jax.Array, train: bool) -> jax.Array:
+        batch, _, _, width = x.shape
+
+        def position(patches: jax.Array) -> jax.Array:
+            return conv3d(patches, (3, 3, 3), width, "position", groups=width, bias_init=ZEROS)
+
+        tokens = add_to_patches(x, self.grid, position, self.dtype).reshape(batch, -1, width)
+        attention = CrossAttention(self.heads, self.dtype)
+        nn.share_scope(self, attention)
+        summary += attention(summary, tokens)
+        return Mlp(self.dtype, dropout=0.5, up_init=XAVIER, down_init=ZEROS, name="mlp")(summary, train)
 
 
 class UniFormerV2(VideoTransformer):
     local_mhra: int = 1  # the Kinetics checkpoints have 0; the paper's Table 9 counts 1
 
     @nn.compact
-    def __call__(self, clips: jax.Array, train: bool = False, dropout_keys: jax.Array | None = None) -> jax.Array:
+    def __call__(self, clips: jax.Array, train: bool = False) -> jax.Array:
         def local(x: jax.Array, block: int, position: int) -> jax.Array:
             if position > self.local_mhra:
                 return x
             # Local MHRA is exactly MFConv3D's shortest branch.
-            module = self.runtime.stage(MFConv3D, 2)((3,), self.runtime, name=f"local_{block}_{position}")
-            return grid.add(x, module, train)
+            module = MFConv3D((3,), name=f"local_{block}_{position}")
+            return add_to_patches(x, grid, lambda patches: module(patches, train), self.dtype)
 
-        x, grid = self.embed(clips, train)
-        summary = jnp.broadcast_to(self.param("query", _ZEROS, (self.width,)), (x.shape[0], self.width))
+        x, grid = self.embed(clips)
+        summary = jnp.broadcast_to(self.param("query", ZEROS, (self.width,)), (x.shape[0], self.width))
         first_global = max(self.depth - _GLOBAL_BLOCKS, 0)
-        for block in range(self.depth):
-            x = self.attend(local(x, block, 1), grid, block)
-            x = self.transform(local(x, block, 2), block)
-            if block >= first_global:
-                keys = (
-                    None if dropout_keys is None else jax.vmap(jax.random.fold_in, (0, None))(dropout_keys, block + 1)
+        for i in range(self.depth):
+            x = Attention(self.heads, self.dtype, name=f"attention_{i}")(local(x, i, 1))
+            x = Mlp(self.dtype, name=f"mlp_{i}")(local(x, i, 2))
+            if i >= first_global:
+                summary = GlobalBlock(self.heads, grid, self.dtype, name=f"global_{i - first_global}")(
+                    summary, x, train
                 )
-                name = f"global_{block - first_global}"
-                summary = self.runtime.stage(GlobalBlock)(self.heads, grid, self.runtime, name=name)(summary, x, keys)
-        balance = nn.sigmoid(self.param("balance", _ZEROS, (self.width,)))
+        balance = nn.sigmoid(self.param("balance", ZEROS, (self.width,)))
         class_token = x[:, :, 0].mean(axis=1, dtype=jnp.float32)
-        return self.classify((1 - balance) * summary + balance * class_token, dropout_keys)
+        return self.classify((1 - balance) * summary + balance * class_token, train)

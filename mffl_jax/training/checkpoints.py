@@ -13,7 +13,7 @@ from mffl_jax.files import remove
 from mffl_jax.run_folder import RunFolder
 from mffl_jax.training.step import TrainState
 from mffl_jax.weights import storage
-from mffl_jax.weights.folder import ModelSpec
+from mffl_jax.weights.spec import ModelSpec
 
 _log = logging.getLogger(__name__)
 

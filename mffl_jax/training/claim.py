@@ -8,7 +8,7 @@ from typing import Any
 import filelock
 from ml_collections import ConfigDict
 
-from mffl_jax import devices
+from mffl_jax import devices, own_code
 from mffl_jax.config import flatten, load_stored_config
 from mffl_jax.datasets.dataset import Dataset
 from mffl_jax.errors import UserError
@@ -26,7 +26,10 @@ _FREE_FIELDS = (
 
 
 def result_fields(config: ConfigDict) -> dict[str, Any]:
-    return {field: value for field, value in flatten(config).items() if field not in _FREE_FIELDS}
+    """A user's own file may move, since model.code_digest stands for what it holds."""
+    fields = {field: value for field, value in flatten(config).items() if field not in _FREE_FIELDS}
+    own = [field for field in ("model.name", "model.block") if own_code.is_reference(fields.get(field))]
+    return fields | {field: fields[field].rpartition(":")[2] for field in own}
 
 
 @contextmanager
@@ -51,6 +54,8 @@ def check_config(run: RunFolder, config: ConfigDict) -> None:
         return
     before, now = result_fields(load_stored_config(run)), result_fields(config)
     if changes := [f"\n  {f}: {old!r} -> {now.get(f)!r}" for f, old in before.items() if now.get(f) != old]:
+        if before.get("model.code_digest") != now.get("model.code_digest"):
+            changes.append(f"\nThat is, your module's file differs. The run's model keeps its copy in {run.model}.")
         raise UserError(
             f"{run.path} holds a run with other settings:{''.join(changes)}\n"
             "Restore them to resume it, or start a new run with --workdir."

@@ -1,5 +1,6 @@
 """Trains or resumes a run, keeps its best model, and tests it."""
 
+import dataclasses
 import logging
 import math
 import signal
@@ -24,13 +25,25 @@ from mffl_jax.evaluation.evaluate import classifier_for, predict_split, refuse_s
 from mffl_jax.evaluation.report import has_report, read_metrics, write_report
 from mffl_jax.files import remove
 from mffl_jax.inference.classifier import Classifier
+from mffl_jax.labels.names import STANDARD_CLASSES
+from mffl_jax.own_config import read_own_code
 from mffl_jax.parallel import one_ahead
 from mffl_jax.run_folder import RunFolder
 from mffl_jax.training import checkpoints, claim
+from mffl_jax.training.contract import check_own_modules
 from mffl_jax.training.history import History
-from mffl_jax.training.start import source_folder, starting_model
-from mffl_jax.training.step import Metrics, TrainState, batch_shapes, check_batch_size, initial_state, make_train_step
-from mffl_jax.weights.folder import Model, ModelSpec, describe_model, load_model, model_in, save_model
+from mffl_jax.training.start import model_spec, source_folder, starting_model
+from mffl_jax.training.step import (
+    Metrics,
+    TrainState,
+    batch_shapes,
+    check_batch_size,
+    initial_state,
+    make_train_step,
+    training_runtime,
+)
+from mffl_jax.weights.folder import Model, describe_model, load_weights, model_in, save_model
+from mffl_jax.weights.spec import ModelSpec
 
 _log = logging.getLogger(__name__)
 _STEPS_BETWEEN_HOST_VOTES = 20
@@ -41,6 +54,8 @@ def train(config: ConfigDict, workdir: Path) -> tuple[Path, dict[str, Any]]:
     """Does whatever of the run is left. Returns its report's folder and metrics."""
     devices.enable_compilation_cache()
     check_batch_size(config.train, jax.device_count())
+    planned = model_spec(config, STANDARD_CLASSES)
+    check_own_modules(planned)
     run = RunFolder(workdir)
     with claim.locked(run):
         claim.check_config(run, config)
@@ -54,7 +69,9 @@ def train(config: ConfigDict, workdir: Path) -> tuple[Path, dict[str, Any]]:
                 with devices.explaining_memory(_MEMORY_ADVICE):
                     classifier = _fit(config, dataset, run)
                 claim.finish(run)
-            model = load_model(run.model)
+            # Any code of the user's comes from the config: the run's own copy is never trusted unasked.
+            model = load_weights(run.model)
+            model = Model(dataclasses.replace(model.spec, code=planned.code), model.variables)
             classifier = classifier or classifier_for(model, config)
             classifier.use(model.variables)
             if split != "test":
@@ -63,7 +80,10 @@ def train(config: ConfigDict, workdir: Path) -> tuple[Path, dict[str, Any]]:
             if devices.is_primary():
                 write_report(report, predictions, dataset, run)
             devices.wait_for_hosts()
-        return report, read_metrics(report)
+        metrics = read_metrics(report)
+        for warning in metrics.get("warnings", ()):
+            _log.warning(warning)
+        return report, metrics
 
 
 def _check_trainable(config: ConfigDict, dataset: Dataset) -> None:
@@ -79,7 +99,8 @@ def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
     spec, state = _resume_or_start(config, dataset, run)
     per_epoch = math.ceil(dataset.sizes["train"] / config.train.batch_size)
     start, total, mesh = int(state.step), config.train.epochs * per_epoch, devices.data_mesh()
-    train_step, state = make_train_step(spec, config, per_epoch, mesh), devices.replicate(state, mesh)
+    runtime = training_runtime(spec, config, mesh)
+    train_step, state = make_train_step(spec, config, per_epoch, runtime), devices.replicate(state, mesh)
     selection = _Selection(Model(spec, devices.local_copy(state.variables)), config, dataset, run, resumed=start > 0)
     _log.info(
         "%s with %s parameters on %d x %s: steps %d to %d",
@@ -134,6 +155,7 @@ def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
 def _resume_or_start(config: ConfigDict, dataset: Dataset, run: RunFolder) -> tuple[ModelSpec, TrainState]:
     if saved := checkpoints.load_newest(run):
         spec, stored = saved
+        spec = dataclasses.replace(spec, code=read_own_code(config))
         return spec, serialization.from_state_dict(initial_state(stored, config.train), stored)
     model = starting_model(config, dataset.classes)
     if config.train.freeze_trunk and config.init.weights == "none":

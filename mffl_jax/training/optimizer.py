@@ -32,9 +32,10 @@ def adamw_direction(weight_decay: float) -> optax.GradientTransformation:
 def global_norm(grads: Any) -> jax.Array:
     """The vectors are joined first: on a GPU each of those hundreds would take a kernel of its own."""
     leaves = jax.tree.leaves(grads)
-    return optax.tree.norm([jnp.concatenate([x for x in leaves if x.ndim == 1]), *(x for x in leaves if x.ndim != 1)])
+    vectors = jnp.concatenate([jnp.zeros(0), *(x for x in leaves if x.ndim == 1)])
+    return optax.tree.norm([vectors, *(x for x in leaves if x.ndim != 1)])
 
 
 def decays(params: Any) -> Any:
     """All but norms and biases. The packed q, k, v bias decays, because PyTorch does not name it `bias`."""
-    return path_aware_map(lambda path, _: path[-1] not in ("scale", "bias") or path[-2] == "qkv", params)
+    return path_aware_map(lambda path, _: path[-1] not in ("scale", "bias") or path[-2:] == ("qkv", "bias"), params)

@@ -10,12 +10,14 @@ import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
-from mffl_jax import models
+from mffl_jax import models, own_code
 from mffl_jax.errors import UserError
 from mffl_jax.media.preprocessing import Preprocessing
-from mffl_jax.weights.folder import Model, ModelSpec, Variables
+from mffl_jax.own_config import model_settings, read_own_code
+from mffl_jax.weights.folder import Model
 from mffl_jax.weights.pretrained import URLS, load_pretrained
 from mffl_jax.weights.prompt_model import prompt_model, read_prompts
+from mffl_jax.weights.spec import ModelSpec, Variables
 
 _log = logging.getLogger(__name__)
 # What one network may have and another lack. Everything else is trunk, and must match exactly.
@@ -27,22 +29,31 @@ def is_trunk(module: str) -> bool:
 
 
 def model_spec(config: ConfigDict, classes: tuple[str, ...]) -> ModelSpec:
-    name = config.model.name
-    is_video = issubclass(models.architecture(name), models.VideoTransformer)
-    if is_video != ("patch_size" in config.model):
-        start = "fsvr or finetune" if is_video else "outdoor_fire"
-        raise UserError(f"This config has no settings for the model {name}. Start from a config such as {start}.")
-    return ModelSpec(name, models.options_of(name, config.model), classes, Preprocessing.of(config.data))
+    name, settings = config.model.name, model_settings(config)
+    if own_code.is_reference(name):
+        options = dict(settings)
+    else:
+        is_video = issubclass(models.architecture(name), models.VideoTransformer)
+        if is_video != ("patch_size" in settings):
+            start = "fsvr or finetune" if is_video else "outdoor_fire"
+            raise UserError(f"This config has no settings for the model {name}. Start from a config such as {start}.")
+        options = models.options_of(name, settings)
+        options |= {
+            field: value for field, value in settings.items() if field.startswith("block") and settings["block"]
+        }
+    if own_code.is_reference(options.get("block")):
+        options["block"] = Path(options["block"]).name
+    return ModelSpec(Path(name).name, options, classes, Preprocessing.of(config.data), read_own_code(config))
 
 
 def starting_model(config: ConfigDict, classes: tuple[str, ...]) -> Model:
     spec, source = model_spec(config, classes), _source(config, classes)
     kept: dict[tuple[str, ...], jax.Array] = {}
     if source:
-        keeps_head = source.spec.classes == classes and source.spec.architecture == spec.architecture
+        keeps_head = source.spec.classes == classes and _family(source.spec) == _family(spec)
         if keeps_head:
             # A head is worth keeping only with the input that it was made for.
-            shared = {"prompts_per_class", "input_scaling"} & set(spec.options)
+            shared = {"prompts_per_class", "input_scaling"} & set(source.spec.options)
             spec = dataclasses.replace(
                 spec, options=spec.options | {name: source.spec.options[name] for name in shared}
             )
@@ -52,6 +63,11 @@ def starting_model(config: ConfigDict, classes: tuple[str, ...]) -> Model:
         return {path: value for path, value in flatten_dict(spec.initialise(key)).items() if path not in kept}
 
     return Model(spec, unflatten_dict(kept | jax.jit(fresh)(jax.random.key(config.seed))))
+
+
+def _family(spec: ModelSpec) -> str:
+    """A subclass of MFFLNet takes MFFLNet's heads."""
+    return "mfflnet" if "mffl_blocks" in spec.options else spec.architecture
 
 
 def source_folder(config: ConfigDict) -> Path | None:

@@ -1,4 +1,4 @@
-"""One training step, sharded over the batch."""
+"""One training step, written for the whole batch and sharded over it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,10 +14,12 @@ from ml_collections import ConfigDict
 
 from mffl_jax import devices
 from mffl_jax.errors import UserError
-from mffl_jax.models import Runtime
+from mffl_jax.inference.choice import choose_runtime
+from mffl_jax.models.fast import switch
+from mffl_jax.models.fast.runtime import Runtime
 from mffl_jax.training.optimizer import adamw_direction, global_norm, rate_schedule
 from mffl_jax.training.start import is_trunk
-from mffl_jax.weights.folder import ModelSpec, Variables
+from mffl_jax.weights.spec import ModelSpec, Variables
 
 _FIRST_LOSS_SCALE, _LARGEST_LOSS_SCALE = 2.0**14, 2.0**24
 _STEPS_TO_DOUBLE_THE_SCALE = 2000
@@ -59,50 +61,44 @@ def check_batch_size(train: ConfigDict, device_count: int) -> None:
 
 def batch_shapes(spec: ModelSpec, size: int, mesh: Mesh) -> dict[str, jax.ShapeDtypeStruct]:
     """What the step takes, so that it can be compiled before there is a batch."""
-    side, sharding = spec.preprocessing.size, NamedSharding(mesh, devices.BY_EXAMPLE)
+    sharding = NamedSharding(mesh, devices.BY_EXAMPLE)
     return {
-        "clips": jax.ShapeDtypeStruct(
-            (size, spec.preprocessing.num_frames, side, side, 3), np.uint8, sharding=sharding
-        ),
+        "clips": jax.ShapeDtypeStruct(spec.clips(size).shape, np.uint8, sharding=sharding),
         "labels": jax.ShapeDtypeStruct((size,), np.int32, sharding=sharding),
     }
 
 
-def training_runtime(config: ConfigDict, mesh: Mesh) -> Runtime:
-    return Runtime(
-        **devices.runtime_settings(mesh, config.train.precision),
-        fold_norms=True,
-        remat=config.train.remat,
-        plain_convolutions=config.model.plain_convolutions,
+def training_runtime(spec: ModelSpec, config: ConfigDict, mesh: Mesh) -> Runtime:
+    return choose_runtime(
+        spec, mesh, "train", config.train.precision, config.model.plain_convolutions, config.train.remat
     )
 
 
-def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, mesh: Mesh) -> Any:
+def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, runtime: Runtime) -> Any:
     """Compiles `(state, batch) -> (state, metrics)`. The old state's memory is reused."""
     train = config.train
-    check_batch_size(train, mesh.size)
-    runtime = training_runtime(config, mesh)
-    network, scaled = spec.network(runtime), runtime.dtype == jnp.float16
+    check_batch_size(train, runtime.device_count)
+    network, scaled = spec.network(runtime.dtype), runtime.dtype == jnp.float16
     direction, schedule = adamw_direction(train.weight_decay), rate_schedule(train, steps_per_epoch)
 
     def step(state: TrainState, batch: dict[str, jax.Array]) -> tuple[TrainState, Metrics]:
         scale = state.loss_scale if scaled else 1.0
         trainable = _trainable(state.params, train)
 
-        def loss(trainable: Any, batch_stats: Any, part: dict[str, jax.Array]) -> tuple[jax.Array, tuple[Any, Metrics]]:
+        def loss(trainable: Any, batch_stats: Any, part: Any, key: jax.Array) -> tuple[jax.Array, tuple[Any, Metrics]]:
             variables = {"params": state.params | trainable, "batch_stats": batch_stats}
-            logits, changed = network.apply(
-                variables, part["clips"], True, part["keys"], mutable=["batch_stats", "metrics"]
-            )
-            value = optax.softmax_cross_entropy_with_integer_labels(logits, part["labels"]).mean()
-            metrics = {"loss": value, "accuracy": (logits.argmax(-1) == part["labels"]).mean()}
-            metrics |= {path[-1]: sown[0] for path, sown in flatten_dict(changed.get("metrics", {})).items()}
+            # Flax draws any other stream, such as "dropout", from this one.
+            options = {"rngs": {"params": key}, "mutable": ["batch_stats", "metrics"]}
+            logits, changed = switch.apply(runtime, network, variables, part["clips"], True, training=True, **options)
+            value = optax.softmax_cross_entropy_with_integer_labels(logits.astype(jnp.float32), part["labels"]).mean()
+            metrics = {path[-1]: jnp.mean(sown[0]) for path, sown in flatten_dict(changed.get("metrics", {})).items()}
+            metrics |= {"loss": value, "accuracy": (logits.argmax(-1) == part["labels"]).mean()}
             return value * scale, (changed["batch_stats"], metrics)
 
-        batch = batch | {"keys": _dropout_keys(config.seed, state.step, len(batch["labels"]))}
-        gradient = jax.grad(loss, has_aux=True)
-        grads, batch_stats, metrics = _accumulate(gradient, trainable, state.batch_stats, batch, train.accumulation)
-        grads, metrics = jax.lax.pmean((grads, metrics), devices.AXIS)
+        gradient, key = jax.grad(loss, has_aux=True), jax.random.fold_in(jax.random.key(config.seed), state.step)
+        grads, batch_stats, metrics = _accumulate(
+            gradient, trainable, state.batch_stats, batch, key, train.accumulation
+        )
 
         norm, rate = global_norm(grads) / scale, schedule(state.step)
         shrink = jnp.minimum(1, train.clip_norm / (norm + 1e-6)) if train.clip_norm else 1.0
@@ -115,34 +111,31 @@ def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, m
             metrics["loss_scale"] = state.loss_scale
         return new.replace(step=state.step + 1), metrics
 
-    return devices.compile_sharded(step, mesh, devices.REPLICATED, donate=True)
+    assert runtime.mesh
+    return devices.compile_sharded(step, runtime.mesh, devices.REPLICATED, donate=True)
 
 
 def _trainable(params: Any, train: ConfigDict) -> Any:
     return {name: module for name, module in params.items() if not (train.freeze_trunk and is_trunk(name))}
 
 
-def _dropout_keys(seed: int, step: jax.Array, count: int) -> jax.Array:
-    """A key for each of this device's examples, from its place in the whole batch."""
-    places = jax.lax.axis_index(devices.AXIS) * count + jnp.arange(count)
-    return jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(jax.random.key(seed), step), places)
-
-
 def _accumulate(
-    gradient: Callable[..., Any], params: Any, batch_stats: Any, batch: Any, parts: int
+    gradient: Callable[..., Any], params: Any, batch_stats: Any, batch: Any, key: jax.Array, parts: int
 ) -> tuple[Any, Any, Metrics]:
     """The mean gradient and metrics over `parts` of the batch, one after another."""
     if parts == 1:
-        grads, (batch_stats, metrics) = gradient(params, batch_stats, batch)
+        grads, (batch_stats, metrics) = gradient(params, batch_stats, batch, key)
         return grads, batch_stats, metrics
 
     def add(carry: tuple[Any, Any], part: Any) -> tuple[tuple[Any, Any], Metrics]:
-        grads, (batch_stats, metrics) = gradient(params, carry[1], part)
+        grads, (batch_stats, metrics) = gradient(params, carry[1], *part)
         return (optax.tree.add_scale(carry[0], 1 / parts, grads), batch_stats), metrics
 
-    # Each part takes every n-th example, so that it holds the same ones on any number of devices.
+    # Each part takes every n-th example, so that every device has its share of each.
     split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
-    (grads, batch_stats), metrics = jax.lax.scan(add, (optax.tree.zeros_like(params), batch_stats), split)
+    (grads, batch_stats), metrics = jax.lax.scan(
+        add, (optax.tree.zeros_like(params), batch_stats), (split, jax.random.split(key, parts))
+    )
     return grads, batch_stats, jax.tree.map(jnp.mean, metrics)
 
 

@@ -12,11 +12,12 @@ from mffl_jax import models
 from mffl_jax.errors import UserError
 from mffl_jax.labels.names import STANDARD_CLASSES, class_name
 from mffl_jax.media.preprocessing import Preprocessing
-from mffl_jax.weights.folder import Model, ModelSpec
+from mffl_jax.weights.folder import Model
+from mffl_jax.weights.spec import ModelSpec
 from mffl_jax.weights.torch_files import read_tensors
 from mffl_jax.weights.torch_names import BLOCKS, from_torch
 
-SPEC_KEY = "mffl_jax.model"  # in the metadata of this project's own exports
+SPEC_KEY, CODE_KEY = "mffl_jax.model", "mffl_jax.code"  # in the metadata of this project's own exports
 _HEAD, _NORM = "cls_head.fc_cls", "backbone.transformer.norm"
 _CLIP_EXTRAS = (
     r"visual\.proj|token_embedding\.|positional_embedding|transformer\.|ln_final\.|text_projection|logit_scale"
@@ -43,7 +44,11 @@ class Conversion:
 
 
 def convert(
-    path: Path, classes: tuple[str, ...] = (), frames: int | None = None, trunk_only: bool = False
+    path: Path,
+    classes: tuple[str, ...] = (),
+    frames: int | None = None,
+    trunk_only: bool = False,
+    trust_code: bool = False,
 ) -> Conversion:
     """The head is kept only if `classes` names its outputs. `trunk_only` allows dropping a fire model's."""
     stored, metadata = read_tensors(path)
@@ -53,7 +58,8 @@ def convert(
     fresh: list[str] = []
     if SPEC_KEY in metadata:
         kind, tensors, dropped = "an export of mffl-jax", stored, list[str]()
-        spec = _stored_spec(path, metadata[SPEC_KEY], classes)
+        spec = _stored_spec(path, metadata, classes)
+        spec.require_trust(trust_code, path)
     else:
         kind, tensors, dropped = _under_mmaction_names(stored)
         head = [name for name in tensors if name in (f"{_HEAD}.weight", f"{_HEAD}.bias")]
@@ -76,9 +82,10 @@ def convert(
     return Conversion(Model(spec, variables), kind, loaded, dropped, fresh)
 
 
-def _stored_spec(path: Path, text: str, classes: tuple[str, ...]) -> ModelSpec:
+def _stored_spec(path: Path, metadata: dict[str, str], classes: tuple[str, ...]) -> ModelSpec:
     try:
-        spec = ModelSpec.from_json(json.loads(text))
+        spec = ModelSpec.from_json(json.loads(metadata[SPEC_KEY]))
+        spec = dataclasses.replace(spec, code={role: metadata[f"{CODE_KEY}.{role}"] for role in spec.own_modules})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} has a damaged description of its model ({error!r}).") from error
     if classes and classes != spec.classes:

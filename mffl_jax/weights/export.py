@@ -5,11 +5,15 @@ import logging
 from pathlib import Path
 
 import jax
-import numpy as np
 import safetensors.numpy
 
+from mffl_jax import own_code
+from mffl_jax.errors import UserError
 from mffl_jax.files import staged
-from mffl_jax.weights.convert import SPEC_KEY
+from mffl_jax.models.fast import switch
+from mffl_jax.models.fast.forms import PORTABLE
+from mffl_jax.models.fast.runtime import Runtime
+from mffl_jax.weights.convert import CODE_KEY, SPEC_KEY
 from mffl_jax.weights.folder import Model
 from mffl_jax.weights.torch_names import to_torch
 
@@ -22,17 +26,25 @@ def export_pytorch(model: Model, path: Path) -> None:
         _log.warning(
             "The authors' code has neither the prompt head nor CLIP's input scaling, and this model uses them."
         )
-    data = safetensors.numpy.save(to_torch(model.variables), {SPEC_KEY: json.dumps(model.spec.to_json())})
+    code = {f"{CODE_KEY}.{role}": text for role, text in model.spec.code.items()}
+    data = safetensors.numpy.save(to_torch(model.variables), {SPEC_KEY: json.dumps(model.spec.to_json()), **code})
     with staged(path) as partial:
         partial.write_bytes(data)
 
 
 def export_stablehlo(model: Model, path: Path) -> None:
     """A `jax.export` artifact from uint8 [any batch, T, size, size, 3] to probabilities, weights included."""
-    network, preprocessing = model.spec.network(), model.spec.preprocessing
-    (batch,) = jax.export.symbolic_shape("batch")
-    clips = jax.ShapeDtypeStruct((batch, preprocessing.num_frames, preprocessing.size, preprocessing.size, 3), np.uint8)
-    probabilities = jax.jit(lambda clips: jax.nn.softmax(network.apply(model.variables, clips)))
-    exported = jax.export.export(probabilities, platforms=("cpu", "cuda", "tpu"))(clips)
+    network, runtime = model.spec.network(), Runtime(forms=PORTABLE)
+    probabilities = jax.jit(lambda clips: jax.nn.softmax(switch.apply(runtime, network, model.variables, clips, False)))
+    clips = model.spec.clips(*jax.export.symbolic_shape("batch"))
+    try:
+        exported = jax.export.export(probabilities, platforms=("cpu", "cuda", "tpu"))(clips)
+    except Exception as error:
+        if not model.spec.own_modules:
+            raise
+        raise UserError(
+            f"The model cannot be exported for any batch size: {own_code.explain(error)}. "
+            "Write x.shape[0] or -1 for the batch's size, never len(x)."
+        ) from error
     with staged(path) as partial:
         partial.write_bytes(exported.serialize())

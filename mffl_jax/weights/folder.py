@@ -1,59 +1,17 @@
-"""The model folder: Orbax weights, and a description of the network, its input and its classes."""
+"""The model folder: Orbax weights, the model's description, and a copy of any code of the user's that it needs."""
 
 import dataclasses
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from orbax.checkpoint import v1 as ocp
 
-from mffl_jax import models
 from mffl_jax.errors import UserError
-from mffl_jax.files import read_json, retired_path, staged, write_json
-from mffl_jax.media.preprocessing import Preprocessing
+from mffl_jax.files import read_json, retired_path, staged, write_json, write_text
 from mffl_jax.run_folder import RunFolder
 from mffl_jax.weights import storage
-
-FORMAT_VERSION = 1
-Variables = dict[str, Any]  # Flax's {"params": ..., "batch_stats": ...}
-
-
-@dataclasses.dataclass(frozen=True)
-class ModelSpec:
-    architecture: str
-    options: dict[str, Any]
-    classes: tuple[str, ...]  # empty for a trunk with no head
-    preprocessing: Preprocessing
-
-    def network(self, runtime: models.Runtime | None = None) -> Any:
-        return models.architecture(self.architecture)(
-            num_classes=len(self.classes), runtime=runtime or models.Runtime(), **self.options
-        )
-
-    def initialise(self, key: jax.Array) -> Variables:
-        size = self.preprocessing.size
-        # No weight depends on the number of frames.
-        clip = np.zeros((1, 1, size, size, 3), np.uint8)
-        return dict(self.network().init(key, clip, mutable=["params", "batch_stats"]))
-
-    def shapes(self) -> Variables:
-        return jax.eval_shape(lambda: self.initialise(jax.random.key(0)))
-
-    def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "ModelSpec":
-        options = {
-            name: tuple(value) if isinstance(value, list) else value for name, value in stored["options"].items()
-        }
-        return cls(
-            stored["architecture"],
-            options,
-            tuple(stored["classes"]),
-            Preprocessing(**stored["preprocessing"]),
-        )
+from mffl_jax.weights.spec import FORMAT_VERSION, ModelSpec, Variables
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,12 +26,22 @@ def save_model(folder: Path, model: Model, notes: dict[str, Any] | None = None) 
     description = {**model.spec.to_json(), "checksum": storage.checksum(variables), "notes": notes or {}}
     with staged(folder) as partial, storage.writing(folder), storage.context():
         write_json(partial / "model.json", description)
+        for role, code in model.spec.code.items():
+            write_text(partial / f"{role}.py", code)
         ocp.save(partial / "weights", variables)
 
 
-def load_model(path: str | Path) -> Model:
+def load_model(path: str | Path, trust_code: bool = False) -> Model:
     """Reads a model folder, or a run folder's model. The arrays are NumPy's."""
-    folder = find_model(Path(path))
+    model = load_weights(folder := find_model(Path(path)))
+    model.spec.require_trust(trust_code, folder)
+    code = {role: (folder / f"{role}.py").read_text(encoding="utf-8") for role in model.spec.own_modules}
+    return Model(dataclasses.replace(model.spec, code=code), model.variables)
+
+
+def load_weights(path: Path) -> Model:
+    """The model without any code that it carries."""
+    folder = find_model(path)
     description = describe_model(folder)
     try:
         with storage.context():

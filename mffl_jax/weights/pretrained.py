@@ -10,7 +10,7 @@ from tqdm import tqdm
 from mffl_jax.errors import UserError
 from mffl_jax.files import cache_folder, made_once
 from mffl_jax.weights.convert import convert
-from mffl_jax.weights.folder import Model, load_model, save_model
+from mffl_jax.weights.folder import Model, load_model, load_weights, save_model
 
 _log = logging.getLogger(__name__)
 CLIP_REPOSITORY = "timm/vit_base_patch16_clip_224.openai"
@@ -33,7 +33,7 @@ def load_pretrained(name: str) -> Model:
     path = Path(name).expanduser()
     if not path.exists():
         raise UserError(f"init.weights is {name!r}, which is not k710, k400, clip, none, or a path that exists.")
-    return convert(path, trunk_only=True).model if path.is_file() else load_model(path)
+    return convert(path, trunk_only=True).model if path.is_file() else load_weights(path)
 
 
 def clip_file(name: str) -> Path:

@@ -8,7 +8,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from mffl_jax.errors import UserError
-from mffl_jax.weights.folder import Variables
+from mffl_jax.weights.spec import Variables
 
 BLOCKS = "backbone.transformer.resblocks"
 
@@ -63,7 +63,7 @@ def torch_name(path: tuple[str, ...]) -> str:
 
 def _torch_axes(path: tuple[str, ...], rank: int) -> tuple[int, ...]:
     """Flax's kernels are (..., in, out) and PyTorch's are (out, in, ...)."""
-    return (rank - 1, rank - 2, *range(rank - 2)) if path[-1] == "kernel" else tuple(range(rank))
+    return (rank - 1, rank - 2, *range(rank - 2)) if path[-1] == "kernel" and rank > 1 else tuple(range(rank))
 
 
 def _torch_shape(path: tuple[str, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -74,6 +74,8 @@ def to_torch(variables: Variables) -> dict[str, np.ndarray]:
     tensors = {}
     for path, value in flatten_dict(variables).items():
         name, moved = torch_name(path), np.transpose(value, _torch_axes(path, value.ndim))
+        if name in tensors:
+            raise UserError(f"Two of the model's tensors would be exported as {name}. Rename {'/'.join(path)}.")
         tensors[name] = np.ascontiguousarray(moved).reshape(_torch_shape(path, value.shape))
         if name.endswith("running_mean"):
             tensors[name.replace("running_mean", "num_batches_tracked")] = np.zeros((), np.int64)

@@ -14,18 +14,19 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from mffl_jax.models.hopper import COMPILER_PARAMS, TILE, by_column, by_row, load_along, shared_tiles
-from mffl_jax.models.layers import Linear
+from mffl_jax.models.fast.folding import Linear
+from mffl_jax.models.fast.hopper import COMPILER_PARAMS, TILE, by_column, by_row, load_along, shared_tiles
 
 _SPAN = 256  # tokens held; the copy engine reads zeros past a frame's end, and writes nothing there
-_CHUNK = 64  # of the other side's tokens at a time, in the backward pass
+# Of the other side's tokens at a time, in the backward pass. At 128 the assembler serialises the products.
+_CHUNK = 64
 _GROUPS = 2  # of 128 threads, in the backward pass
 _SCALE = TILE**-0.5
 _SCALE_LOG2 = _SCALE * math.log2(math.e)
 
 
-def fits(x: jax.Array, heads: int) -> bool:
-    return x.shape[-1] == heads * TILE and x.shape[1] % 8 == 0 and _SPAN - TILE < x.shape[1] <= _SPAN
+def fits(tokens: int, width: int, heads: int) -> bool:
+    return width == heads * TILE and tokens % 8 == 0 and _SPAN - TILE < tokens <= _SPAN
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3, 4))
@@ -44,10 +45,12 @@ def _forward(x: jax.Array, kernel: jax.Array, query_bias: jax.Array, length: int
 def _backward(length: int, interpret: Any, saved: Any, gradient: jax.Array) -> tuple[jax.Array, ...]:
     x, kernel, qkv, mixed, log_sums = saved
     width = x.shape[-1]
-    by_qkv, by_bias = _mix_gradient(qkv, mixed, gradient, log_sums, length, interpret)
+    by_qkv = _mix_gradient(qkv, mixed, gradient, log_sums, length, interpret)
     rows = by_qkv.reshape(-1, 3 * width)
     by_kernel = x.reshape(-1, width).T @ rows
-    return (rows @ kernel.T).reshape(x.shape), by_kernel.astype(jnp.float32), by_bias.sum((0, 1))
+    # Not inside the kernel: on an H100 that gave a wrong sum, though the interpreter's was right.
+    by_bias = rows[:, :width].sum(0, dtype=jnp.float32)
+    return (rows @ kernel.T).reshape(x.shape), by_kernel.astype(jnp.float32), by_bias
 
 
 attention.defvjp(_forward, _backward)
@@ -96,19 +99,11 @@ def _mix(qkv: jax.Array, length: int, interpret: Any) -> Any:
 def _mix_gradient(
     qkv: jax.Array, mixed: jax.Array, gradient: jax.Array, log_sums: jax.Array, length: int, interpret: Any
 ) -> Any:
-    """The gradient of qkv, and partial sums [N, groups, C] of the queries' part of it."""
+    """The gradient of qkv."""
     frames, heads = log_sums.shape[:2]
     chunks = [pl.ds(start, _CHUNK) for start in range(0, _SPAN, _CHUNK)]
 
-    def kernel(
-        qkv_ref: Any,
-        mixed_ref: Any,
-        gradient_ref: Any,
-        log_sums_ref: Any,
-        out_ref: Any,
-        sums_ref: Any,
-        *scratch: Any,
-    ) -> None:
+    def kernel(qkv_ref: Any, mixed_ref: Any, gradient_ref: Any, log_sums_ref: Any, out_ref: Any, *scratch: Any) -> None:
         q, k, v, o, do, log_sum, mean_dp, arrived, queries_done = scratch
         frame, head, group = (jax.lax.axis_index(name) for name in ("frame", "head", "group"))
 
@@ -125,7 +120,7 @@ def _mix_gradient(
                 plgpu.copy_gmem_to_smem(_head(source, first, _whole()), buffer, arrived)
             plgpu.copy_gmem_to_smem(log_sums_ref.at[frame, head], log_sum, arrived)
 
-        def query_tile(turn: jax.Array, bias_sum: jax.Array) -> jax.Array:
+        def query_tile(turn: jax.Array) -> None:
             rows = pl.ds((turn * _GROUPS + group) * TILE, TILE)
             mean = plgpu.layout_cast(
                 o[rows].astype(jnp.float32) * do[rows].astype(jnp.float32), plgpu.Layout.WGMMA
@@ -142,7 +137,6 @@ def _mix_gradient(
 
             (dq,) = _sums_of_products(map(term, chunks), TILE)
             _send(dq * _SCALE, o.at[rows], _head(out_ref, 0, rows))
-            return bias_sum + dq
 
         def key_tile(turn: jax.Array) -> None:
             """The same weights again, transposed: each key's gradient then needs no sum across threads."""
@@ -162,20 +156,15 @@ def _mix_gradient(
 
         plgpu.barrier_wait(arrived)
         turns = _SPAN // TILE // _GROUPS
-        zeros = plgpu.layout_cast(jnp.zeros((TILE, TILE), jnp.float32), plgpu.Layout.WGMMA)
-        bias_sum = jax.lax.fori_loop(0, turns, query_tile, zeros)
+        pl.loop(0, turns)(query_tile)
         plgpu.barrier_arrive(queries_done)
-        sums_ref[frame, group, pl.ds(head * TILE, TILE)] = bias_sum.sum(axis=0) * _SCALE
         plgpu.barrier_wait(queries_done)
         pl.loop(0, turns)(key_tile)
         plgpu.wait_smem_to_gmem(0, wait_read_only=True)
 
     return plgpu.kernel(
         kernel,
-        out_type=[
-            jax.ShapeDtypeStruct(qkv.shape, qkv.dtype),
-            jax.ShapeDtypeStruct((frames, _GROUPS, heads * TILE), jnp.float32),
-        ],
+        out_type=jax.ShapeDtypeStruct(qkv.shape, qkv.dtype),
         scratch_types=[
             *[shared_tiles(_SPAN, dtype=qkv.dtype)] * 5,
             *[plgpu.SMEM((_SPAN,), jnp.float32)] * 2,

@@ -12,17 +12,16 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from mffl_jax.models.fast import quick_gelu_and_slope
-from mffl_jax.models.hopper import COMPILER_PARAMS, TILE, by_column, shared_tiles
-from mffl_jax.models.layers import Linear
+from mffl_jax.models.fast.folding import Linear
+from mffl_jax.models.fast.gelu import quick_gelu_and_slope
+from mffl_jax.models.fast.hopper import COMPILER_PARAMS, TILE, by_column, shared_tiles
 
 _BLOCK = 2 * TILE  # the side of the square of outputs that one block of threads makes
 # Three stages take 96 KiB, so two blocks share a multiprocessor, and one multiplies while the other writes.
 _STAGES = 3
 
 
-def fits(x: jax.Array) -> bool:
-    rows, width = x.size // x.shape[-1], x.shape[-1]
+def fits(rows: int, width: int) -> bool:
     return rows % 8 == 0 and rows >= _BLOCK and width % TILE == 0 and width >= _STAGES * TILE
 
 

@@ -1,13 +1,50 @@
-"""The heavy operations, rearranged for speed. Each gives its plain form's values and gradients."""
+"""MFConv3D and FSTFL as matrix products and shifts, since libraries are slow at their convolutions."""
 
 from collections.abc import Sequence
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
+
+from mffl_jax.models.fast.folding import Linear, batch_norm
+from mffl_jax.models.fast.maximum import max_fusion
+from mffl_jax.models.fast.runtime import Call
+from mffl_jax.models.layers import Moments
 
 
-def temporal_convolution(x: jax.Array, kernels: Sequence[jax.Array], biases: Sequence[jax.Array]) -> jax.Array:
+def mfconv3d(call: Call, x: jax.Array, train: bool = False) -> jax.Array:
+    """The branches see the same input, so they share its statistics and one product."""
+    pin, names = call.runtime.pin, [f"branch_{k}" for k in call.module.kernel_sizes]
+    branches = [call.params[name] for name in names]
+    moments = Moments.of(x, call.module.axis_name) if train else None
+    downs = [Linear.of(call.params[name]["down"]).after(batch_norm(call, (name, "norm"), moments)) for name in names]
+    down = Linear(*(jnp.concatenate(parts, axis=-1) for parts in zip(*downs, strict=True)))
+    batch, frames, rows, columns, _ = x.shape
+    hidden = _temporal_convolution(
+        pin(down(x).reshape(batch, frames, rows * columns, -1)),  # [B, T, H * W, branches * 2C/3]
+        [branch["time"]["kernel"][:, 0, 0, 0] for branch in branches],
+        [branch["time"]["bias"] for branch in branches],
+    )
+    hidden = pin(hidden).reshape(batch * frames * rows * columns, len(branches), -1)
+    kernels, biases = (jnp.stack(parts) for parts in zip(*(Linear.of(b["up"]) for b in branches), strict=True))
+    stacked = pin(jnp.einsum("nbi,bic->bnc", hidden, kernels.astype(x.dtype)), axis=1) + biases[:, None].astype(x.dtype)
+    return pin(max_fusion(stacked.reshape(len(branches), *x.shape)))
+
+
+def fstfl(call: Call, x: jax.Array) -> jax.Array:
+    position, squeeze, excite = call.params["position"], *(Linear.of(call.params[n]) for n in ("squeeze", "excite"))
+
+    # Cheap to recompute, and large to store.
+    @jax.checkpoint
+    def gate(x: jax.Array, saliency: jax.Array) -> jax.Array:
+        gated = x * nn.sigmoid(saliency)
+        context = gated.mean(axis=(1, 2, 3), keepdims=True)
+        return (gated * nn.sigmoid(excite(nn.relu(squeeze(context))))).astype(x.dtype)
+
+    return gate(x, _convolution_to_one_channel(x, position["kernel"]) + position["bias"])
+
+
+def _temporal_convolution(x: jax.Array, kernels: Sequence[jax.Array], biases: Sequence[jax.Array]) -> jax.Array:
     """Depthwise convolutions over time, side by side, as shifted multiply-adds.
 
     x is [B, T, P, n * C]; each of the n kernels is [k, C] for an odd k, and acts on its own C channels.
@@ -34,30 +71,7 @@ def _convolve_backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) 
 _convolve.defvjp(lambda x, taps, bias: (_convolve(x, taps, bias), (x, taps)), _convolve_backward)
 
 
-@jax.custom_vjp
-def max_fusion(stacked: jax.Array) -> jax.Array:
-    """The maximum over the first axis. As in `jnp.max`'s own gradient, branches that tie share it equally."""
-    return jnp.max(stacked, axis=0)
-
-
-def _max_fusion_forward(stacked: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    # A bit for each branch that wins. Automatic differentiation would store a mask for each, and their count.
-    best = jnp.max(stacked, axis=0)
-    bits = np.min_scalar_type(2 ** len(stacked) - 1)
-    winners = sum((branch == best).astype(bits) << i for i, branch in enumerate(stacked))
-    return best, (jax.lax.optimization_barrier(winners), jnp.arange(len(stacked), dtype=bits))
-
-
-def _max_fusion_backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array]:
-    winners, branches = saved
-    won = (winners >> branches.reshape(-1, *[1] * winners.ndim)) & 1
-    return (won * (gradient / jax.lax.population_count(winners)),)
-
-
-max_fusion.defvjp(_max_fusion_forward, _max_fusion_backward)
-
-
-def convolution_to_one_channel(x: jax.Array, kernel: jax.Array) -> jax.Array:
+def _convolution_to_one_channel(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """[B, T, H, W, C] * [k, k, k, C, 1] -> float32 [B, T, H, W, 1], which convolution libraries are slow at.
 
     One matrix product gives every tap's response at every position; they are then shifted into place and
@@ -80,16 +94,3 @@ def _shifted(x: jax.Array, axis: int, offset: int) -> jax.Array:
     padding = [(0, 0, 0)] * x.ndim
     padding[axis] = (-offset, offset, 0)
     return jax.lax.pad(x, jnp.zeros((), x.dtype), padding)
-
-
-def quick_gelu_and_slope(z: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """z * sigmoid(1.702 z), through the cheaper tanh, and its derivative."""
-    gate = 0.5 + 0.5 * jnp.tanh(0.851 * z)
-    value = z * gate
-    return value, gate + 1.702 * value * (1 - gate)
-
-
-@jax.checkpoint
-def quick_gelu(x: jax.Array) -> jax.Array:
-    """The backward pass recomputes it from x alone."""
-    return quick_gelu_and_slope(x.astype(jnp.float32))[0].astype(x.dtype)

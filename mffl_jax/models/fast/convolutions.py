@@ -1,0 +1,68 @@
+"""Convolutions, pooling and DFM, spared the work that their results do not need."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from mffl_jax.models.fast.folding import Linear, batch_norm
+from mffl_jax.models.fast.maximum import max_fusion
+from mffl_jax.models.fast.runtime import Call
+from mffl_jax.models.layers import Moments
+
+
+def is_pointwise(conv: nn.Conv) -> bool:
+    plain = (conv.feature_group_count, conv.mask, conv.precision, conv.input_dilation) == (1, None, None, 1)
+    size = conv.kernel_size
+    ones = isinstance(size, tuple) and set(size) == {1}
+    return plain and ones and conv.padding in ("SAME", 0) and isinstance(conv.strides, int) and conv.dtype is not None
+
+
+def pointwise(call: Call, x: jax.Array) -> jax.Array:
+    """A matrix product. Positions that the stride skips go first: XLA's gradient would convolve zeros for them."""
+    conv, kernel = call.module, call.params["kernel"]
+    x = x[..., *[slice(None, None, conv.strides)] * len(conv.kernel_size), :].astype(conv.dtype)
+    if conv.use_bias:
+        return Linear.of(call.params)(x)
+    return (x.reshape(-1, x.shape[-1]) @ kernel.reshape(kernel.shape[-2:]).astype(x.dtype)).reshape(*x.shape[:-1], -1)
+
+
+def halve(call: Call, x: jax.Array) -> jax.Array:
+    return call.runtime.pin(_halve(x))
+
+
+def _halve(x: jax.Array) -> jax.Array:
+    """As a maximum of four pictures, whose gradient is far cheaper than a window's."""
+    _, height, width, channels = x.shape
+    rows, columns = height // 2, width // 2
+    corners = x[:, : 2 * rows, : 2 * columns].reshape(-1, rows, 2, columns, 2, channels).transpose(2, 4, 0, 1, 3, 5)
+    return max_fusion(corners.reshape(4, -1, rows, columns, channels))
+
+
+def dfm(call: Call, x: jax.Array, train: bool = False) -> jax.Array:
+    """Pools before the negation and the norm, which spares the full-size output."""
+    module, params, pin = call.module, call.params, call.runtime.pin
+    x = x.astype(module.dtype)
+    forward = pin(_convolve(x, params["plain"], module.stride, 1) + _convolve(x, params["dilated"], module.stride, 2))
+    moments = None
+    if train:
+        mean, variance, size = Moments.of(forward)
+        moments = Moments(jnp.concatenate([mean, -mean]), jnp.tile(variance, 2), size)
+    scale, bias = batch_norm(call, ("norm",), moments)
+    # An output only rises or only falls with `forward`, so a window's highest or lowest value gives its maximum.
+    highest, lowest = (_halve(forward), -_halve(-forward)) if module.pooled else (forward, forward)
+    slopes = (scale[: module.filters], -scale[module.filters :])
+    both = jnp.concatenate([jnp.where(slope >= 0, highest, lowest) * slope for slope in slopes], axis=-1)
+    y = nn.relu(both + bias).astype(x.dtype)
+    return pin(y) if module.pooled else y
+
+
+def _convolve(x: jax.Array, params: Any, stride: int, dilation: int) -> jax.Array:
+    # Pixels that no tap reaches go first. XLA's gradient would spread zeros over them, and then convolve those.
+    kernel, skip = params["kernel"].astype(x.dtype), math.gcd(stride, dilation)
+    x, stride, dilation = x[:, ::skip, ::skip], stride // skip, dilation // skip
+    padding, layouts = [(dilation * (len(kernel) // 2),) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+    y = jax.lax.conv_general_dilated(x, kernel, (stride, stride), padding, None, (dilation, dilation), layouts)
+    return y + params["bias"].astype(x.dtype)

@@ -1,0 +1,69 @@
+"""Every fast form: what it stands in for, and where it can run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from mffl_jax.devices import nvidia_generation
+from mffl_jax.models.bcfsnet import DFM, ConvNorm, Halve
+from mffl_jax.models.fast import convolutions, mffl, transformer, vit
+from mffl_jax.models.fast.runtime import row_major
+from mffl_jax.models.layers import BatchNorm
+from mffl_jax.models.mffl import FSTFL, MFFL, MFConv3D
+from mffl_jax.models.mfflnet import MFFLNet
+from mffl_jax.models.transformer import Attention, Mlp
+from mffl_jax.models.uniformerv2 import CrossAttention, UniFormerV2
+from mffl_jax.models.vit import Embedding
+
+
+@dataclass(frozen=True)
+class Form:
+    name: str
+    # Each class that it stands in for, with the fingerprint of the code that it was written for. None: any code.
+    literals: Mapping[type[nn.Module], str | None]
+    function: Callable[..., Any] | None  # None: other forms look for this one's name, and take another path
+    takes: Callable[[Any], bool] = lambda module: True
+    runs_on: Callable[[Any, DTypeLike], bool] = lambda device, dtype: True
+    needs: tuple[str, ...] = ()  # forms above this one
+    if_faster: bool = False  # off until a check has found it right and faster
+
+
+def _gpu(device: Any, dtype: DTypeLike) -> bool:
+    return device.platform == "gpu"
+
+
+def _ampere(device: Any, dtype: DTypeLike) -> bool:
+    return nvidia_generation(device) >= 8 and dtype != jnp.float32
+
+
+def _hopper(device: Any, dtype: DTypeLike) -> bool:
+    return nvidia_generation(device) == 9 and dtype == jnp.bfloat16 and jax.__version_info__ >= (0, 11)
+
+
+_TRUNKS: dict[type[nn.Module], str | None] = {MFFLNet: None, UniFormerV2: None}
+# After editing a literal module, change its fingerprint only once its fast form computes the same again.
+FORMS = (
+    Form("layouts", {MFFL: None, ConvNorm: None, BatchNorm: None}, row_major, runs_on=_gpu),
+    Form("pointwise", {nn.Conv: None}, convolutions.pointwise, convolutions.is_pointwise),
+    Form("pooling", {Halve: "954b0e0e"}, convolutions.halve),
+    Form("dfm", {DFM: "a5019db5"}, convolutions.dfm),
+    Form("mfconv3d", {MFConv3D: "6a463fbd"}, mffl.mfconv3d, lambda module: all(k % 2 for k in module.kernel_sizes)),
+    Form("fstfl", {FSTFL: "c5ac4911"}, mffl.fstfl),
+    Form("embedding", {Embedding: "adf5bc0a"}, vit.embedding),
+    Form("attention", {Attention: "77674d40"}, transformer.attention, lambda module: not module.causal),
+    Form("cudnn", {Attention: None}, None, runs_on=_ampere, needs=("attention",)),
+    Form("mlp", {Mlp: "039bf224"}, transformer.mlp, lambda module: not module.dropout),
+    Form("cross_attention", {CrossAttention: "ba324b08"}, transformer.cross_attention),
+    Form("trunk", {MFFLNet: "82be478a", UniFormerV2: "fa85a695"}, vit.trunk, needs=("embedding", "attention", "mlp")),
+    Form("mlp_kernel", _TRUNKS, None, runs_on=_hopper, needs=("trunk",), if_faster=True),
+    Form("attention_kernel", _TRUNKS, None, runs_on=_hopper, needs=("trunk",), if_faster=True),
+)
+# The trunk only calls these, so editing them leaves it valid.
+CALLED_BY_TRUNK = (MFFL, MFConv3D, CrossAttention)
+# What needs no particular device, and so suits a CPU and an export.
+PORTABLE = frozenset(form.name for form in FORMS if form.runs_on is Form.runs_on)

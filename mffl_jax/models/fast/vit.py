@@ -1,0 +1,58 @@
+"""The ViT's patches as one product, and what can be saved across its blocks."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mffl_jax.models.fast import transformer
+from mffl_jax.models.fast.folding import Affine, Linear, layer_norm
+from mffl_jax.models.fast.runtime import Call
+from mffl_jax.models.mfflnet import MFFLNet
+from mffl_jax.models.transformer import Attention, Mlp
+from mffl_jax.models.uniformerv2 import GlobalBlock
+from mffl_jax.models.vit import INPUT_SCALINGS, Embedding
+
+_GREY, _SPREAD = 115, 64
+
+
+def embedding(call: Call, clips: jax.Array) -> jax.Array:
+    """The patches do not overlap, so their convolution is a matrix product."""
+    module, params, side = call.module, call.params, call.module.patch_size
+    rows, columns, pixels = clips.shape[2] // side, clips.shape[3] // side, side * side * 3
+    patches = clips.reshape(-1, rows, side, columns, side * 3).swapaxes(2, 3).reshape(-1, pixels)
+    # CLIP is sensitive to noise in the pixels. These values are exact in 16 bits, and the weights scale the rest.
+    exact = ((patches.astype(jnp.float32) - _GREY) / _SPREAD).astype(module.dtype)
+    mean, deviation = (255 * np.tile(v, side * side) for v in INPUT_SCALINGS[module.input_scaling])
+    scaling = Affine(jnp.asarray(_SPREAD / deviation), jnp.asarray((_GREY - mean) / deviation))
+    x = Linear(params["kernel"].reshape(pixels, -1), jnp.zeros(module.width)).after(scaling)(exact)
+    x = jnp.pad(x.reshape(*clips.shape[:2], rows * columns, module.width), ((0, 0), (0, 0), (1, 0), (0, 0)))
+    positions = jnp.asarray(params["positions"]).at[0].add(params["class_token"])
+    return layer_norm(call.runtime.pin(x) + positions, params["norm"])
+
+
+def trunk(call: Call, clips: jax.Array, train: bool = False) -> jax.Array:
+    """The network as written, on tokens that are padded once and 16-bit. MFFLNet's last block skips the patches."""
+    network = call.module
+    length = len(call.params["embedding"]["positions"])
+    padding = -length % transformer.token_multiple(call, length, network.width)
+
+    def override(kind: type[nn.Module], name: str, function: Callable[..., Any]) -> None:
+        call.overrides[kind, (*network.path, name)] = function
+
+    def embed(inner: Call, clips: jax.Array) -> jax.Array:
+        x = jnp.pad(embedding(inner, clips), ((0, 0), (0, 0), (0, padding), (0, 0)))
+        # Later blocks amplify what is rounded early, so in training the tokens stay float32 through the first block.
+        return x if train else x.astype(network.dtype)
+
+    override(Embedding, "embedding", embed)
+    override(Mlp, "mlp_0", lambda inner, x: transformer.mlp(inner, x).astype(network.dtype))
+    for i in range(network.depth):
+        first_only = isinstance(network, MFFLNet) and i == network.depth - 1
+        override(Attention, f"attention_{i}", partial(transformer.attention, length=length, first_only=first_only))
+        override(GlobalBlock, f"global_{i}", lambda inner, s, x, train: inner.as_written(s, x[:, :, :length], train))
+    return call.as_written(clips, train)

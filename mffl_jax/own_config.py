@@ -1,0 +1,64 @@
+"""How a user's own network or block changes a config's `model` section."""
+
+from typing import Any
+
+from ml_collections import ConfigDict, config_dict
+
+from mffl_jax import own_code
+from mffl_jax.errors import UserError
+
+_NOT_SETTINGS = ("name", "plain_convolutions", "code_digest")
+
+
+def model_settings(config: ConfigDict) -> dict[str, Any]:
+    """The fields that are meant for the network."""
+    return {field: value for field, value in config.model.items() if field not in _NOT_SETTINGS}
+
+
+def adopt_own_modules(config: ConfigDict, name: str | None, block: str | None) -> None:
+    """Gives the section their fields. `name` and `block` are those of the command line, if it has any."""
+    before = config.model
+    # What a config set for one network does not carry over to another.
+    assigned = set(getattr(before, "assigned", before)) if name in (None, before.name) else set()
+    fields = dict(before.items()) | {"name": name or before.name}
+    takes_block = fields["name"] == "mfflnet"
+    if own_code.is_reference(fields["name"]):
+        kind = _load(fields["name"])
+        declared, names = own_code.own_fields(kind), own_code.field_names(kind) | set(_NOT_SETTINGS)
+        fields = {f: v for f, v in fields.items() if f in names and (f not in declared or f in assigned)}
+        fields = _with_defaults({"plain_convolutions": False} | fields, declared)
+        takes_block = "mffl_blocks" in names and "block" not in declared
+    block = before.get("block") if block is None else block
+    if block and (takes_block or own_code.is_reference(block)):
+        if not takes_block or "block" not in fields:
+            raise UserError(f"model.block takes MFFL's place, but the model {fields['name']} has no MFFL.")
+        declared = {f"block_{field}": value for field, value in own_code.own_fields(_load(block)).items()}
+        fields = _with_defaults(fields | {"block": block}, declared)
+    if references := _references(fields):
+        fields["code_digest"] = own_code.digest(*map(own_code.read_code, references.values()))
+        with config.unlocked(), config.ignore_type():
+            config.model = ConfigDict(fields)
+
+
+def read_own_code(config: ConfigDict) -> dict[str, str]:
+    """The source of the "network" and of the "block", where they are the user's."""
+    references = _references(config.model)
+    code = {role: own_code.read_code(reference) for role, reference in references.items()}
+    if code and own_code.digest(*code.values()) != config.model.get("code_digest"):
+        raise UserError(f"{' or '.join(references.values())} has changed since the config was loaded. Start again.")
+    return code
+
+
+def _references(fields: Any) -> dict[str, str]:
+    named = {"network": fields["name"], "block": fields.get("block")}
+    return {role: name for role, name in named.items() if own_code.is_reference(name)}
+
+
+def _load(reference: str) -> Any:
+    return own_code.load_class(reference, own_code.read_code(reference))
+
+
+def _with_defaults(fields: dict[str, Any], declared: dict[str, tuple[type, Any]]) -> dict[str, Any]:
+    # A placeholder is None, but tells the command line which type to read.
+    defaults = {f: config_dict.placeholder(sort) if value is None else value for f, (sort, value) in declared.items()}
+    return fields | {field: value for field, value in defaults.items() if fields.get(field) is None}
