@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mffl_jax.labels.boxes import Box
 from mffl_jax.media.preprocessing import Preprocessing, resize
 
-Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the frame's width and height
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
 
 _STRETCH = 1.15  # a tile may be squeezed by this much, if that saves another
 _OVERLAP = 1.2  # finer tiles are this much larger than their pitch, so that a fire on a seam is whole in one
 _MOST_IN_A_LINE = 16
-_MASK_GREY = 114
+MASK_GREY = 114
 
 
 def tile_boxes(height: int, width: int, level: int) -> list[Box]:
@@ -49,6 +49,6 @@ def cut_tiles(
     if ignored:
         frame = frame.copy()
         for box in ignored:
-            region(frame, box)[:] = _MASK_GREY
+            region(frame, box)[:] = MASK_GREY
     size, antialias = preprocessing.size, preprocessing.resize == "squeeze"
     return np.stack([resize(region(frame, box), size, size, antialias) for box in boxes])
