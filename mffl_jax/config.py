@@ -2,7 +2,7 @@
 
 import difflib
 import runpy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from ml_collections import ConfigDict, config_flags
 from mffl_jax import own_code
 from mffl_jax.errors import UserError
 from mffl_jax.files import find_file, read_json, with_tuples
-from mffl_jax.own_config import adopt_own_modules
+from mffl_jax.own_config import adopt_own_modules, own_field_names
 from mffl_jax.recipes import image_defaults, video_defaults
 from mffl_jax.run_folder import RunFolder
 
@@ -39,9 +39,51 @@ _BELOW = {"seed": 2**32, "model.dropout": 1, "train.warmup_epochs": 10**9, "data
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> ConfigDict:
     """`name` is a file or a bundled config; each override reads `--config.a.b=value`."""
     config = load_definition(name, "configs", "get_config", ConfigDict)
+    _complete(config, name)
     given = dict(override.removeprefix("--config.").partition("=")[::2] for override in overrides)
     adopt_own_modules(config, given.get("model.name"), given.get("model.block"))
     return apply_overrides(config.lock(), overrides)
+
+
+def _complete(config: ConfigDict, name: str | Path) -> None:
+    """Refuses a field that nothing reads, and gives one that the file leaves out its default."""
+    given = flatten(config)
+    defaults = video_defaults() if "model.patch_size" in given else image_defaults()
+    known = flatten(defaults)
+    model_is_own = own_code.is_reference(given.get("model.name"))
+    if model_is_own:
+        known |= flatten(video_defaults()) | flatten(image_defaults())
+    if unknown := [field for field in given if field not in known]:
+        fields = [
+            *known,
+            *(f"model.{field}" for field in own_field_names(given.get("model.name"), given.get("model.block"))),
+        ]
+        _refuse_unknown(unknown, fields, f"{name}: ")
+    for field, default in flatten(defaults).items():
+        section, _, leaf = field.rpartition(".")
+        if section == "model" and model_is_own:
+            continue
+        if field not in given:
+            with config.unlocked():
+                if section and section not in config:
+                    config[section] = ConfigDict()
+                (config[section] if section else config)[leaf] = default
+        elif not isinstance(given[field], (int, float) if isinstance(default, float) else type(default)):
+            raise UserError(f"{name}: {field} is {given[field]!r}, but must be like its default, {default!r}.")
+
+
+def _refuse_unknown(fields: Collection[str], known: Collection[str], place: str = "") -> None:
+    for field in fields:
+        if field not in known:
+            hint = did_you_mean(field, known)
+            raise UserError(f"{place}There is no config field {field}. {hint}`mffl config NAME` lists them all.")
+
+
+def did_you_mean(name: str, known: Collection[str]) -> str:
+    """The right name in another section is nearer than a similar one in the same."""
+    moved = [other for other in known if other.rpartition(".")[2] == name.rpartition(".")[2]]
+    guesses = difflib.get_close_matches(name, moved or known, n=1, cutoff=0 if moved else 0.6)
+    return f"Did you mean {guesses[0]}? " if guesses else ""
 
 
 def load_definition(name: str | Path, bundle: str, function: str, kind: type) -> Any:
@@ -58,7 +100,7 @@ def load_definition(name: str | Path, bundle: str, function: str, kind: type) ->
 
 def load_stored_config(run: RunFolder, overrides: Sequence[str] = ()) -> ConfigDict:
     """The config that a run was trained with. Fields added since then take their defaults."""
-    stored = with_tuples(read_json(run.config))
+    stored = with_tuples(read_json(run.config, keys=("data", "model")))
     config = video_defaults() if "patch_size" in stored["model"] else image_defaults()
     if own_code.is_reference(stored["model"]["name"]):
         del config.model
@@ -71,11 +113,7 @@ def apply_overrides(config: ConfigDict, overrides: Sequence[str]) -> ConfigDict:
     # The last value for a field counts. Left to itself, ml_collections would join those of a tuple.
     by_field = {override.removeprefix("--config.").partition("=")[0]: override for override in overrides}
     overrides = list(by_field.values())
-    for field in by_field:
-        if field not in fields:
-            guesses = difflib.get_close_matches(field, fields, n=1)
-            hint = f"Did you mean {guesses[0]}? " if guesses else ""
-            raise UserError(f"There is no config field {field}. {hint}`mffl config NAME` lists them all.")
+    _refuse_unknown(by_field, fields)
     values = flags.FlagValues()
     config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=list(overrides))
     try:

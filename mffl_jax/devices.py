@@ -1,5 +1,7 @@
 """What the machine offers: its devices, their precision, and the other hosts."""
 
+import ipaddress
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -109,12 +111,24 @@ def join_hosts(coordinator: str | None, count: int | None, index: int | None) ->
     if (coordinator, count, index) != (None, None, None):
         if coordinator is None or count is None or index is None or not 0 <= index < count:
             raise UserError("Give --coordinator HOST:PORT, --hosts N and --host-index from 0 to N-1 together.")
-        # JAX would otherwise listen on every interface, and look for a cloud cluster.
-        explicit = {"coordinator_bind_address": coordinator, "cluster_detection_method": "deactivate"}
+        # JAX would otherwise look for a cloud cluster.
+        explicit = {"coordinator_bind_address": _bind_address(coordinator), "cluster_detection_method": "deactivate"}
     try:
         jax.distributed.initialize(coordinator, count, index, **explicit)
     except (ValueError, RuntimeError) as error:
         raise UserError(f"Could not join the other hosts: {error}") from error
+
+
+def _bind_address(coordinator: str) -> str | None:
+    """None leaves it to JAX, which takes JAX_COORDINATOR_BIND_ADDRESS, or else every interface."""
+    host = coordinator.rpartition(":")[0].strip("[]")
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        # On many machines their own name resolves to loopback, where no other host can reach them.
+        if host.lower() != "localhost":
+            return None
+    return os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or coordinator
 
 
 def is_primary() -> bool:

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,22 @@ from mffl_jax.errors import UserError
 
 def cache_folder() -> Path:
     """Holds what can be made again: converted weights, compiled programs, the demo's clips."""
-    return Path(os.environ.get("MFFL_CACHE_DIR") or "~/.cache/mffl-jax").expanduser().absolute()
+    return local_path(os.environ.get("MFFL_CACHE_DIR") or "~/.cache/mffl-jax", "MFFL_CACHE_DIR").absolute()
+
+
+def datasets_folder() -> Path:
+    return local_path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets", "TFDS_DATA_DIR").absolute()
+
+
+def local_path(path: str | Path, what: str = "The path") -> Path:
+    """Refuses a URL, which Path would take for a folder named like `gs:`."""
+    # One slash is enough, since Path has merged the two.
+    if url := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/+(.*)", str(path)):
+        raise UserError(
+            f"{what} {url[1]}://{url[2]} is a URL, but only local paths work. "
+            "Mount the bucket, as with gcsfuse, and give the folder that it is mounted on."
+        )
+    return Path(path).expanduser()
 
 
 def bundled_folder(name: str) -> Path:
@@ -38,14 +54,14 @@ def find_file(name: str | Path, bundle: str) -> Path:
 
 def refuse_existing(path: Path) -> None:
     """An empty folder may be filled; anything else is the user's."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    if (path := local_path(path)).exists() and (not path.is_dir() or any(path.iterdir())):
         raise UserError(f"{path} already exists, and is left as it is. Remove it, or choose another path.")
 
 
 @contextmanager
 def staged(target: Path, replace: bool = True) -> Iterator[Path]:
     """Yields a path beside `target` for a new file or folder, which becomes `target` only once it is whole."""
-    target = target.resolve()
+    target = local_path(target).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     partial, retired = target.with_name(f".partial-{target.name}"), retired_path(target)
     # The lock shows that anything under these names was left by a killed process.
@@ -101,8 +117,8 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
-    """A JSON object that this project wrote, in a `format_version` that it knows."""
+def read_json(path: Path, newest_format: int | None = None, keys: Iterable[str] = ()) -> dict[str, Any]:
+    """A JSON object that this project wrote, in a `format_version` that it knows, and with all of `keys`."""
     try:
         stored = dict(json.loads(path.read_text(encoding="utf-8")))
         too_new = newest_format is not None and stored["format_version"] > newest_format
@@ -110,6 +126,8 @@ def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
         raise UserError(f"{path} is damaged, or was not written by mffl-jax ({error!r}).") from error
     if too_new:
         raise UserError(f"{path} has format {stored['format_version']}, which needs a newer mffl-jax.")
+    if missing := [key for key in keys if key not in stored]:
+        raise UserError(f"{path} is damaged, or was not written by mffl-jax (it has no {missing[0]!r}).")
     return stored
 
 

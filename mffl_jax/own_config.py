@@ -40,6 +40,13 @@ def adopt_own_modules(config: ConfigDict, name: str | None, block: str | None) -
             config.model = ConfigDict(fields)
 
 
+def own_field_names(name: str | None, block: str | None) -> list[str]:
+    """The fields of `model` that a user's network and block add."""
+    network = own_code.field_names(_load(name)) if name and own_code.is_reference(name) else ()
+    of_block = own_code.own_fields(_load(block)) if block and own_code.is_reference(block) else ()
+    return [*network, *(f"block_{field}" for field in of_block), "code_digest"]
+
+
 def read_own_code(config: ConfigDict) -> dict[str, str]:
     """The source of the "network" and of the "block", where they are the user's."""
     references = _references(config.model)

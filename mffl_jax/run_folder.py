@@ -5,14 +5,21 @@ import json
 from pathlib import Path
 from typing import Any
 
-from mffl_jax.files import read_json, write_json
+from mffl_jax.files import local_path, read_json, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+
+def is_output(folder: Path) -> bool:
+    """Whether this program made the folder, as a run or a report."""
+    run = RunFolder(folder)
+    is_report = (folder / "metrics.json").is_file() and (folder / "predictions.csv").is_file()
+    return is_report or (run.is_run and run.config.is_file()) or list(folder.glob("*")) == [run.lock]
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().absolute()
+        self.path = local_path(path).absolute()
         self.config, self.lock = self.path / "config.json", self.path / ".lock"
         self.history, self.tensorboard = self.path / "metrics.jsonl", self.path / "tensorboard"
         self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
@@ -24,7 +31,7 @@ class RunFolder:
 
     @property
     def status(self) -> dict[str, Any]:
-        return read_json(self._status, FORMAT_VERSION)
+        return read_json(self._status, FORMAT_VERSION, ("dataset", "report_split", "finished"))
 
     def set_status(self, **fields: Any) -> None:
         write_json(self._status, (self.status if self.is_run else {}) | {"format_version": FORMAT_VERSION, **fields})
@@ -35,7 +42,12 @@ class RunFolder:
 
     @property
     def has_progress(self) -> bool:
-        return self.finished or bool(self.saved_steps())
+        """Whether there is work to lose. An attempt that failed before its first step leaves none."""
+        if self.finished or self.saved_steps():
+            return True
+        if self.history.is_file():
+            return self.is_run and any(row["split"] == "train" for row in self.read_history())
+        return self.is_run and self.model.is_dir()
 
     def report(self, split: str | None = None) -> Path:
         """By default the report that ends the run."""

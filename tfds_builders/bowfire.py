@@ -17,6 +17,7 @@ class Bowfire(FireBuilder):
         "Download BoWFireDataset.zip from https://bitbucket.org/gbdi/bowfire-dataset/downloads/. "
         "Unpack it in data/bowfire, or pass the archive with --config.data.source=PATH."
     )
+    READS_LISTS = False
     PAPER_COUNTS: ClassVar = {"normal": (107,), "fire": (119,)}
 
     @classmethod

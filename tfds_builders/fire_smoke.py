@@ -17,6 +17,7 @@ class FireSmoke(FireBuilder):
         "Download it from https://www.kaggle.com/datasets/ashutosh69/fire-and-smoke-dataset. "
         "Unpack it in data/fire_smoke, or pass the archive with --config.data.source=PATH."
     )
+    READS_LISTS = False
     PAPER_COUNTS: ClassVar = {"normal": (161,), "fire": (430,), "smoke": (457,)}
 
     @classmethod

@@ -17,6 +17,7 @@ class Fsvr(FireBuilder):
         "data/fsvr, as {no_fire_smoke,fire,smoke}/{train,val,test}/<clips>, or pass --config.data.source=PATH. "
         "To try the project with no data, run: python -m mffl_jax.main --config configs/demo.py"
     )
+    READS_LISTS = False
     PAPER_COUNTS: ClassVar = {
         "normal": (2012, 2012, 6036),
         "fire": (1980, 1980, 5940),

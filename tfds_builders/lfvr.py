@@ -28,4 +28,4 @@ class Lfvr(FireBuilder):
         if not options.lists and len(tables) != 2:
             expected = f"group{options.fold}/train.csv and test.csv (or name the lists with data.lists)"
             raise layouts.wrong_layout(root, expected)
-        return layouts.from_lists(tables, options.classes or ("normal", "fire"))
+        return layouts.from_lists(tables, options.classes, default=("normal", "fire"))

@@ -18,6 +18,7 @@ class OutdoorFire(FireBuilder):
         "Download it from https://www.kaggle.com/datasets/phylake1337/fire-dataset. "
         "Unpack it in data/outdoor_fire, or pass the archive with --config.data.source=PATH."
     )
+    READS_LISTS = False
     PAPER_COUNTS: ClassVar = {"normal": (244,), "fire": (755,)}
 
     @classmethod

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from mffl_jax.cli.options import add_split
 from mffl_jax.cli.printing import print_table
-from mffl_jax.files import refuse_existing
+from mffl_jax.files import local_path, refuse_existing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", type=Path, nargs=2, metavar="RUN", help="a run with a report on the split")
     add_split(parser)
-    parser.add_argument("--out", type=Path, help="also write an HTML page that shows the examples")
+    parser.add_argument("--out", type=local_path, help="also write an HTML page that shows the examples")
 
 
 def run(args: argparse.Namespace) -> None:

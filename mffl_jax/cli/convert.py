@@ -6,12 +6,12 @@ from collections import Counter
 from pathlib import Path
 
 from mffl_jax.cli.options import add_trust, comma_list, positive_int
-from mffl_jax.files import refuse_existing
+from mffl_jax.files import local_path, refuse_existing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="a .pth, .pyth or .safetensors file of MFFLNet, UniFormerV2 or CLIP")
-    parser.add_argument("--out", type=Path, required=True, help="a new model folder")
+    parser.add_argument("--out", type=local_path, required=True, help="a new model folder")
     parser.add_argument("--classes", type=comma_list, default=(), help="keep the head, and name its outputs in order")
     add_trust(parser)
     parser.add_argument("--frames", type=positive_int, help="frames in a clip (default 16)")

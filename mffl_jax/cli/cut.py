@@ -6,12 +6,13 @@ from pathlib import Path
 
 from mffl_jax.cli.options import add_label_names
 from mffl_jax.cli.printing import count_rows, print_table
+from mffl_jax.files import local_path
 from mffl_jax.labels.names import SPLITS, ordered_classes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("labels", type=Path, nargs="+", help="CSV files of path,label,start,end and optionally source")
-    parser.add_argument("--out", type=Path, required=True, help="a new folder for the clips")
+    parser.add_argument("--out", type=local_path, required=True, help="a new folder for the clips")
     parser.add_argument(
         "--ratio", type=_ratio, default="7:1:2", help="train:validation:test (default 7:1:2; FSVR 2:2:6)"
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mffl_jax.cli.options import add_trust
 from mffl_jax.errors import UserError
-from mffl_jax.files import refuse_existing
+from mffl_jax.files import local_path, refuse_existing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="safetensors, or a jax.export artifact",
     )
     add_trust(parser)
-    parser.add_argument("--out", type=Path, required=True, help="a new file")
+    parser.add_argument("--out", type=local_path, required=True, help="a new file")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -3,7 +3,7 @@
 import argparse
 import logging
 
-from mffl_jax.labels.names import SPLITS, split_name
+from mffl_jax.labels.names import ALL, SPLITS, split_name
 
 
 def allow_overrides(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,9 @@ def join_hosts(args: argparse.Namespace) -> bool:
 
 
 def add_split(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--split", type=lambda text: split_name(text) or text, choices=SPLITS, default="test")
+    parser.add_argument(
+        "--split", type=lambda text: split_name(text) or text.lower(), choices=(*SPLITS, ALL), default="test"
+    )
 
 
 def comma_list(text: str) -> tuple[str, ...]:
@@ -44,7 +46,7 @@ def add_label_names(parser: argparse.ArgumentParser) -> None:
         "--classes",
         type=comma_list,
         default=(),
-        help="names for numbered labels (default: normal,fire,smoke)",
+        help="names for numbered labels or boxes (default: from a names file beside them, else normal,fire,smoke)",
     )
 
 

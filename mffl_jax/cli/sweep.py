@@ -4,13 +4,15 @@ import argparse
 from pathlib import Path
 
 from mffl_jax.cli.options import add_host_options, allow_overrides, join_hosts, positive_int
-from mffl_jax.files import bundled_folder
+from mffl_jax.files import bundled_folder, local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = ", ".join(sorted(path.stem for path in bundled_folder("configs/sweeps").glob("*.py")))
     parser.add_argument("name", help=f"a sweep file, or one of: {names}")
-    parser.add_argument("--workdir", type=Path, default=Path("runs/sweeps"), help="sweeps that share it share runs")
+    parser.add_argument(
+        "--workdir", type=local_path, default=Path("runs/sweeps"), help="sweeps that share it share runs"
+    )
     parser.add_argument("--seeds", type=positive_int, help="runs of each row (default: the sweep's own number)")
     parser.add_argument("--only", default="", metavar="TEXT", help="run only the rows whose label has this text")
     parser.add_argument("--dry-run", action="store_true", help="list the runs and stop")

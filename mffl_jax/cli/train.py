@@ -5,11 +5,12 @@ from pathlib import Path
 
 from mffl_jax.cli.options import add_host_options, allow_overrides, join_hosts
 from mffl_jax.cli.printing import print_report
+from mffl_jax.files import local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", required=True, help="a config file, or a bundled name such as demo or fsvr")
-    parser.add_argument("--workdir", type=Path, help="the run's folder (default: runs/<config name>)")
+    parser.add_argument("--workdir", type=local_path, help="the run's folder (default: runs/<config name>)")
     add_host_options(parser)
     allow_overrides(parser)
 

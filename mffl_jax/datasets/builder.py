@@ -7,7 +7,7 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,17 +17,19 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from filelock import FileLock
 
-from mffl_jax.datasets import archives
-from mffl_jax.datasets.copies import copy_groups
+from mffl_jax.datasets import archives, looks
+from mffl_jax.datasets.copies import copy_groups, related_groups
 from mffl_jax.datasets.decoding import Decoded, decode_all
 from mffl_jax.datasets.layouts import Example
-from mffl_jax.datasets.splits import PAPER_RATIO, split_groups
+from mffl_jax.datasets.splits import PAPER_RATIO, explain_gaps, split_groups
 from mffl_jax.errors import UserError
-from mffl_jax.files import remove
+from mffl_jax.files import datasets_folder, local_path, remove
 from mffl_jax.labels.names import SPLITS, ordered_classes, printable
 
 _log = logging.getLogger(__name__)
-FORMAT_VERSION = "1.0.0"
+RECORDS_VERSION = "1.0.0"
+FORMAT = 2  # of the rules that label and split the files, and of what lies beside the records
+LOOKS_FILE = "looks.npz"
 _SHARD_BYTES = 128 * 2**20
 _SHARD_EXAMPLES = 2048
 
@@ -39,13 +41,23 @@ class BuildOptions:
     fold: int = 1
     skip_unreadable: bool = False
     side: int = 256  # the short side of stored training frames
+    format: int = FORMAT
+
+
+class FoldError(UserError):
+    def __init__(self, fold: int) -> None:
+        super().__init__(
+            f"data.fold is {fold}, but this data has no folds: every fold would be the same split. Leave data.fold "
+            "out. To cross-validate, name other lists in each run, with data.lists."
+        )
 
 
 class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Training and validation records hold reduced JPEG `frames`; test records hold the `original` file."""
 
-    VERSION = tfds.core.Version(FORMAT_VERSION)
+    VERSION = tfds.core.Version(RECORDS_VERSION)
     HOW_TO_GET: ClassVar[str] = ""
+    READS_LISTS: ClassVar[bool] = True
     # By class, in the paper: the counts of train, validation and test, or only their total.
     PAPER_COUNTS: ClassVar[Mapping[str, tuple[int, ...]]] = {}
 
@@ -53,23 +65,33 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
     def list_examples(cls, root: Path, options: BuildOptions) -> list[Example]:
         raise NotImplementedError
 
+    @classmethod
+    def list_format_one(cls, root: Path, options: BuildOptions) -> list[Example]:
+        """What builds of format 1 listed, where that differs."""
+        return cls.list_examples(root, options)
+
     def __init__(self, source: str | Path, options: BuildOptions | None = None, data_dir: str | None = None) -> None:
-        source, self._options = Path(source).expanduser(), options or BuildOptions()
+        source, self._options = local_path(source), options or BuildOptions()
         if not source.exists():
             raise UserError(f"There is no dataset at {source}. {self.HOW_TO_GET}")
-        data_dir = data_dir or os.environ.get("TFDS_DATA_DIR") or str(Path.home() / "tensorflow_datasets")
+        home = local_path(data_dir) if data_dir else datasets_folder()
         if source.is_file() and source.suffix.lower() in archives.SUFFIXES:
-            source = archives.unpacked(source, Path(data_dir).expanduser() / "unpacked")
-        self._examples = self.list_examples(source.absolute(), self._options)
+            source = archives.unpacked(source, home / "unpacked", mend_names=self._options.format > 1)
+        self._examples = self._list(source.absolute())
+        if not self._examples:
+            raise UserError(f"{type(self).__name__} finds no examples in {source}. {self.HOW_TO_GET}")
         self._root = Path(os.path.commonpath([example.path.parent for example in self._examples]))
         self._classes = ordered_classes(example.label for example in self._examples)
         # TFDS reuses any build of the same name, so the name covers all that a build depends on.
         config = tfds.core.BuilderConfig(name=self._fingerprint())
-        super().__init__(config=config, data_dir=data_dir, file_format="array_record")
+        super().__init__(config=config, data_dir=str(home), file_format="array_record")
 
     def prepare(self) -> Path:
         """Builds the dataset unless it is already there, and returns its folder."""
         folder = Path(self.data_dir)
+        # Before the lock, which a read-only folder cannot hold. A build gets its name only once it is whole.
+        if (folder / "dataset_info.json").is_file():
+            return folder
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.parent / "build.lock"):
             if not (folder / "dataset_info.json").is_file():
@@ -83,11 +105,30 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
                     self.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
         return folder
 
+    def originals(self) -> dict[str, Path]:
+        return {self._name(example): example.path for example in self._examples}
+
+    def _list(self, root: Path) -> list[Example]:
+        options = self._options
+        if options.format == 1:
+            return self.list_format_one(root, options)
+        if options.lists and not self.READS_LISTS:
+            raise UserError(f"The {self.name} builder reads folders, not data.lists. For lists, set data.name=folder.")
+        examples, first_fold = self.list_examples(root, options), None
+        if options.fold > 1:
+            with contextlib.suppress(UserError):
+                first_fold = self.list_examples(root, replace(options, fold=1))
+        if examples == first_fold:
+            raise FoldError(options.fold)
+        return examples
+
     def _name(self, example: Example) -> str:
         return printable(example.path.relative_to(self._root).as_posix())
 
     def _fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self._options.side, self._options.skip_unreadable)).encode())
+        if self._options.format > 1:
+            digest.update(f"format {self._options.format}".encode())
         for example in self._examples:
             status = example.path.stat() if example.path.exists() else example.path.lstat()
             # The change time catches a replacement that keeps the size and the modification time.
@@ -116,16 +157,30 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
         spool = Path(self.data_dir) / "spool"
         spool.mkdir()
         decoded, skipped = decode_all(self._examples, self._options.side, spool, self._options.skip_unreadable)
-        groups = copy_groups([item.look for item in decoded], [item.example.source for item in decoded]).tolist()
-        splits = self._choose_splits(decoded, groups)
+        labels, sources = [item.example.label for item in decoded], [item.example.source for item in decoded]
+        if self._options.format == 1:
+            groups, notes = copy_groups([item.appearance.first for item in decoded], sources).tolist(), []
+        else:
+            names = [self._name(item.example) for item in decoded]
+            notes = self._check_labels(decoded)
+            groups = related_groups([item.appearance for item in decoded], names, sources)
+        splits, drawn = self._choose_splits(decoded, groups)
+        notes += explain_gaps(labels, groups, splits, drawn)
         self._members = {name: [d for d, s in zip(decoded, splits, strict=True) if s == name] for name in SPLITS}
         self._members = {name: members for name, members in self._members.items() if members}
         super()._download_and_prepare(dl_manager, download_config)
         spool.rmdir()
+        arrays: dict[str, Any] = {}
+        for split, members in self._members.items():
+            arrays[split], arrays[f"{split}_owners"] = looks.joined([item.appearance.looks for item in members])
+        np.savez(spool.with_name(LOOKS_FILE), **arrays)
         content = hashlib.sha256(repr(self._options.side).encode())
         for item, split in zip(decoded, splits, strict=True):
             content.update(item.digest + f"{item.example.label} {split}".encode())
         self.info.metadata.update(
+            format=self._options.format,
+            fold=self._options.fold,
+            notes=notes,
             digest=content.hexdigest(),
             names={split: [self._name(d.example) for d in members] for split, members in self._members.items()},
             labels={split: [d.example.label for d in members] for split, members in self._members.items()},
@@ -135,8 +190,19 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
             crossing_copies=self._crossing_copies(decoded, splits, groups),
         )
 
-    def _choose_splits(self, decoded: Sequence[Decoded], groups: Sequence[int]) -> list[str]:
-        """Given splits stay. Other examples fill the training split, and any split that was not given."""
+    def _check_labels(self, decoded: Sequence[Decoded]) -> list[str]:
+        """One file in two classes is refused, unless a paper's dataset came so and must stay as it is."""
+        copies: dict[bytes, dict[str, str]] = defaultdict(dict)
+        for item in decoded:
+            copies[item.digest].setdefault(item.example.label, self._name(item.example))
+        pairs = [" and ".join(f"{name} ({c})" for c, name in one.items()) for one in copies.values() if len(one) > 1]
+        listing = f"{len(pairs)} file(s) are in two classes:" + "".join(f"\n  {pair}" for pair in pairs)
+        if pairs and not self.PAPER_COUNTS:
+            raise UserError(f"In {self._root}, {listing}\nKeep each in one class.")
+        return [listing] if pairs else []
+
+    def _choose_splits(self, decoded: Sequence[Decoded], groups: Sequence[int]) -> tuple[list[str], list[str]]:
+        """Each example's split, and the splits that were drawn: for training, and any that was not given."""
         given = {item.example.split for item in decoded}
         ratio = {split: share for split, share in PAPER_RATIO.items() if split == "train" or split not in given}
         loose = [item for item in decoded if not item.example.split]
@@ -148,7 +214,7 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
                 [item.example.label for item in loose],
             )
             chosen = iter(split_groups(names, labels, own, ratio))
-        return [item.example.split or next(chosen) for item in decoded]
+        return [item.example.split or next(chosen) for item in decoded], list(ratio) if loose else []
 
     def _crossing_copies(
         self, decoded: Sequence[Decoded], splits: Sequence[str], numbers: Sequence[int]

@@ -1,19 +1,66 @@
-"""Finds exact and near copies by a perceptual hash."""
+"""Finds what must stay in one split: copies, near copies, variants of a picture, and files of one source."""
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import combinations
+from pathlib import PurePosixPath
 
 import cv2
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from mffl_jax.datasets.looks import ALIKE, Looks, joined, matches
+from mffl_jax.labels.names import source_key
 from mffl_jax.media.preprocessing import resize
 
 # Of 63 bits. Resizing and recompression move a few; unrelated pictures differ in about 31.
 NEAR = 8
 _PART = 21  # bits in a third of a hash
 _FLIPS = [sum(1 << bit for bit in bits) for count in range(NEAR // 3 + 1) for bits in combinations(range(_PART), count)]
+
+
+@dataclass(frozen=True, slots=True)
+class Appearance:
+    first: int  # the perceptual hash of the first frame
+    mirrored: int  # and of its mirror image
+    looks: np.ndarray  # of all the frames
+
+    @classmethod
+    def of(cls, first: np.ndarray, frames: Looks) -> "Appearance":
+        return cls(perceptual_hash(first), perceptual_hash(cv2.flip(first, 1)), frames.array())
+
+
+def related_groups(items: Sequence[Appearance], names: Sequence[str], sources: Sequence[str | None]) -> list[int]:
+    """A group number for each item. Items that share a source, a picture or a frame share one."""
+    count = len(items)
+    both = copy_groups(
+        [*(item.first for item in items), *(item.mirrored for item in items)],
+        [source and source_key(source) for source in sources],
+    )
+    group = _join(np.arange(2 * count), both[:count], both[count:])[both[:count]]
+    group = np.unique(group, return_inverse=True)[1]
+    group = _join(group, *_same_key(_originals(names)))
+    frames, owners = joined([item.looks for item in items])
+    (keys,) = np.nonzero(frames["key"])
+    for left, right in matches(frames[keys], frames, ALIKE):
+        group = _join(group, owners[keys[left]], owners[right])
+    return group.tolist()
+
+
+def _originals(names: Sequence[str]) -> list[str | None]:
+    """Roboflow names each cropped, turned or tinted variant of `a.jpg` like `a_jpg.rf.<hash>.jpg`."""
+    parts = [re.split(r"\.rf\.[0-9a-z]", PurePosixPath(name).name.lower()) for name in names]
+    keys = [re.sub(r"[\W_]+", "_", first) for first, *_ in parts]
+    varied = {key for key, pieces in zip(keys, parts, strict=True) if len(pieces) > 1}
+    return [key if key in varied else None for key in keys]
+
+
+def _same_key(keys: Sequence[str | None]) -> np.ndarray:
+    """[2, N]: each position that has a key, and the first with that key."""
+    first: dict[str, int] = {}
+    return np.array([(i, first.setdefault(key, i)) for i, key in enumerate(keys) if key], int).reshape(-1, 2).T
 
 
 def perceptual_hash(frame: np.ndarray) -> int:
@@ -30,9 +77,7 @@ def copy_groups(hashes: Sequence[int], sources: Sequence[str | None] = ()) -> np
     group = np.arange(len(unique))
     for left, right in _near_pairs(unique):
         group = _join(group, left, right)
-    first: dict[str, int] = {}
-    pairs = [(node, first.setdefault(s, node)) for node, s in zip(node_of, sources, strict=False) if s]
-    return _join(group, *np.array(pairs, int).reshape(-1, 2).T)[node_of]
+    return _join(group, *node_of[_same_key(sources)])[node_of]
 
 
 def _near_pairs(hashes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

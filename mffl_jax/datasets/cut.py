@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import logging
 import math
 import threading
 from collections import Counter
@@ -13,16 +14,18 @@ import cv2
 import numpy as np
 from tqdm import tqdm
 
-from mffl_jax.datasets.copies import copy_groups, perceptual_hash
-from mffl_jax.datasets.splits import split_groups
+from mffl_jax.datasets.copies import Appearance, related_groups
+from mffl_jax.datasets.looks import Looks
+from mffl_jax.datasets.splits import explain_gaps, split_groups
 from mffl_jax.errors import UserError
 from mffl_jax.files import remove, staged, write_csv
-from mffl_jax.labels.spans import SLACK, Span, join_spans, read_spans
+from mffl_jax.labels.spans import SLACK, Span, check_span_ends, join_spans, read_spans
 from mffl_jax.media.preprocessing import CLIP_SECONDS, resize, resize_short_side
 from mffl_jax.media.reading import Frame, MediaError, read_frames
 from mffl_jax.media.writing import write_video
 from mffl_jax.parallel import thread_map
 
+_log = logging.getLogger(__name__)
 _LONGEST_PAUSE = 0.5  # seconds without a frame, inside a clip
 _SMALLEST_SIDE = 112
 _LEAST_DETAIL = 2.0  # the standard deviation of the Laplacian, at short side 224
@@ -35,7 +38,7 @@ class Clip:
     video: Path
     label: str
     start: float
-    look: int
+    appearance: Appearance
 
 
 @dataclass(frozen=True)
@@ -53,19 +56,19 @@ def cut(tables: Sequence[Path], out: Path, options: CutOptions) -> tuple[dict[st
     with staged(out, replace=False) as folder:
         unsorted, stop = folder / "unsorted", threading.Event()
 
-        def cut_one(job: tuple[int, Path]) -> list[Clip | str] | MediaError:
+        def cut_one(job: tuple[int, Path]) -> list[Clip | str] | UserError:
             try:
                 frames = itertools.takewhile(lambda _: not stop.is_set(), read_frames(job[1], threads=1))
                 return list(_cut_video(job[1], frames, spans[job[1]], unsorted / str(job[0]), options))
-            except MediaError as error:
+            except UserError as error:
                 return error
 
         results = list(
             tqdm(thread_map(cut_one, enumerate(spans), stop=stop), "Cutting", len(spans), disable=None, leave=False)
         )
-        if errors := [f"\n  {result}" for result in results if isinstance(result, MediaError)]:
+        if errors := [f"\n  {result}" for result in results if isinstance(result, UserError)]:
             raise UserError(
-                f"{len(errors)} of {len(spans)} videos cannot be read, so nothing was cut:{''.join(errors)}"
+                f"{len(errors)} of {len(spans)} videos cannot be used, so nothing was cut:{''.join(errors)}"
             )
         outcomes = [outcome for result in results if isinstance(result, list) for outcome in result]
         clips = [outcome for outcome in outcomes if isinstance(outcome, Clip)]
@@ -133,12 +136,16 @@ def _cut_video(
             continue
         last_kept[label] = thumbnail
         file = folder / f"{video.stem.lstrip('.')}_{round(start * 1000):08}.mp4"
-        write_video(file, ((time - times[0], frame.pixels()) for time, frame in zip(times, frames, strict=True)))
-        yield Clip(file, video, label, start, perceptual_hash(frames[0].pixels()))
-    if late := [span for span in spans if span.start >= video_end or span.end > 2 * video_end + 60]:
-        span = late[0]
-        raise MediaError(f"{video} lasts {video_end:.1f} s, but is labelled from {span.start:g} to {span.end:g} s.")
+        write_video(file, _watched(frames, times, looks := Looks()))
+        yield Clip(file, video, label, start, Appearance.of(frames[0].pixels(), looks))
+    check_span_ends(video, spans, video_end)
     yield from ["frames are missing"] * (sum(count for _, count in stretches) - seen)
+
+
+def _watched(frames: Sequence[Frame], times: Sequence[float], looks: Looks) -> Iterator[tuple[float, np.ndarray]]:
+    for time, frame in zip(times, frames, strict=True):
+        looks.add(pixels := frame.pixels(), time)
+        yield time - times[0], pixels
 
 
 def _is_low_quality(frame: np.ndarray) -> bool:
@@ -150,10 +157,12 @@ def _is_low_quality(frame: np.ndarray) -> bool:
 def _sort_into_splits(
     clips: Sequence[Clip], sources: Mapping[Path, str], folder: Path, options: CutOptions
 ) -> dict[str, Counter[str]]:
-    groups = copy_groups([clip.look for clip in clips], [sources[clip.video] for clip in clips])
     names, labels = [clip.file.name for clip in clips], [clip.label for clip in clips]
-    splits = split_groups(names, labels, groups.tolist(), options.ratio, options.seed)
+    groups = related_groups([clip.appearance for clip in clips], names, [sources[clip.video] for clip in clips])
+    splits = split_groups(names, labels, groups, options.ratio, options.seed)
     counts: dict[str, Counter[str]] = {split: Counter() for split, share in options.ratio.items() if share}
+    for note in explain_gaps(labels, groups, splits, counts):
+        _log.warning(note)
     rows: list[Sequence[object]] = [("path", "label", "split", "source", "video", "seconds into the video")]
     for clip, split in zip(clips, splits, strict=True):
         target = folder / split / clip.label / clip.file.name

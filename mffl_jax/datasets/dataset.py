@@ -1,13 +1,13 @@
-"""A built dataset: finds or builds it, and reads its records."""
+"""Finds the dataset that a config names, or builds it, and opens its records."""
 
+import contextlib
 import functools
 import importlib.util
 import io
 import logging
 import sys
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,11 @@ import tensorflow_datasets as tfds
 from ml_collections import ConfigDict
 
 from mffl_jax.datasets import synthetic
-from mffl_jax.datasets.builder import FORMAT_VERSION, BuildOptions, FireBuilder
+from mffl_jax.datasets.builder import RECORDS_VERSION, BuildOptions, FireBuilder, FoldError
+from mffl_jax.datasets.built import Dataset
 from mffl_jax.errors import UserError
-from mffl_jax.files import find_file
-from mffl_jax.labels.names import SPLITS
+from mffl_jax.files import datasets_folder, find_file, local_path, read_json
+from mffl_jax.labels.names import class_name
 from mffl_jax.media.preprocessing import Preprocessing
 from mffl_jax.media.reading import decode_frames, decode_image
 
@@ -32,50 +33,6 @@ class Record:
     label: int
     num_frames: int
     load: Callable[[int], np.ndarray]  # a frame by its index; indices must rise from call to call
-
-
-class Dataset:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        try:
-            self._builder = tfds.builder_from_directory(str(folder))
-            info = self._builder.info
-            self.classes: tuple[str, ...] = tuple(info.features["label"].names)
-            self.digest: str = info.metadata["digest"]  # of the files' bytes, labels and splits
-        except Exception as error:
-            raise UserError(
-                f"{folder} is damaged, or is not a dataset of this project. Delete it to build anew."
-            ) from error
-        if not info.version.match(f"{FORMAT_VERSION[0]}.*.*"):
-            raise UserError(f"{folder} has format {info.version}, which needs a newer mffl-jax.")
-        self.sizes: dict[str, int] = {
-            split: info.splits[split].num_examples for split in SPLITS if split in info.splits
-        }
-        self.counts: dict[str, dict[str, int]] = {s: dict(Counter(self.index(s)[1])) for s in self.sizes}
-        self.paper_counts: dict[str, list[int]] = info.metadata["paper_counts"]
-        self.skipped: list[str] = info.metadata["skipped"]
-        self.crossing_copies: list[dict[str, str]] = info.metadata["crossing_copies"]
-
-    @classmethod
-    def if_present(cls, folder: Path) -> "Dataset | None":
-        return cls(folder) if folder.is_dir() else None
-
-    def records(self, split: str) -> Any:
-        """Random access to the split's raw TFDS examples; `read_record` opens one."""
-        return self._builder.as_data_source(split)
-
-    def files(self, split: str) -> list[str]:
-        """A short digest of each example's bytes."""
-        return self._builder.info.metadata["files"].get(split, [])
-
-    def seen_in_training(self) -> set[str]:
-        return {*self.files("train"), *self.files("validation")} - set(self.files("test"))
-
-    def index(self, split: str) -> tuple[list[str], list[str]]:
-        """The names and classes of the split's examples, in the records' order."""
-        if split not in self.sizes:
-            raise UserError(f"The dataset has no {split} split, only {', '.join(self.sizes)}.")
-        return self._builder.info.metadata["names"][split], self._builder.info.metadata["labels"][split]
 
 
 def read_record(example: dict[str, Any]) -> Record:
@@ -94,29 +51,85 @@ def read_record(example: dict[str, Any]) -> Record:
     return Record(name, int(example["label"]), int(example["num_frames"]), load)
 
 
-def open_dataset(data: ConfigDict) -> Dataset:
-    """The dataset of a config's `data` section, built first if need be."""
-    side = max(BuildOptions.side, Preprocessing.of(data).training_side)
-    options = BuildOptions(tuple(data.classes), tuple(data.lists), data.fold, data.skip_unreadable, side)
+def open_dataset(data: ConfigDict, kept: Collection[str] = ()) -> Dataset:
+    """The dataset of a config's `data` section, built first if need be.
+
+    `kept` are the digests of builds of format 1 that runs began on. If the source still gives one, that is the dataset.
+    """
+    options = _options(data)
+    if kept:
+        with contextlib.suppress(UserError):
+            if (dataset := _build(data.name, data.source, replace(options, format=1))).digest in kept:
+                _log.info("Keeping the labels and the split that this began with. A new --workdir draws them anew.")
+                return _reported(dataset)
     return build_dataset(data.name, data.source, options)
 
 
+def format_one_digest(record: Mapping[str, Any]) -> list[str]:
+    """What `open_dataset` must keep for a run's status or a model's provenance."""
+    return [record["dataset"]] if "dataset" in record and record.get("dataset_format", 1) == 1 else []
+
+
+def build_with_digest(digest: str) -> Path | None:
+    for file in sorted(datasets_folder().glob(f"*/*/{RECORDS_VERSION}/metadata.json")):
+        with contextlib.suppress(UserError, OSError):
+            if read_json(file).get("digest") == digest:
+                return file.parent
+    return None
+
+
+def check_fold(data: ConfigDict) -> None:
+    """Refuses a fold that the data does not have, without building it. Other mistakes are left for the build."""
+    try:
+        _locate(data.name, data.source, _options(data))
+    except FoldError:
+        raise
+    except (UserError, OSError):
+        pass
+
+
 def build_dataset(name: str, source: str, options: BuildOptions) -> Dataset:
+    return _reported(_build(name, source, options))
+
+
+def _options(data: ConfigDict) -> BuildOptions:
+    side = max(BuildOptions.side, Preprocessing.of(data).training_side)
+    return BuildOptions(tuple(data.classes), tuple(data.lists), data.fold, data.skip_unreadable, side)
+
+
+def _build(name: str, source: str, options: BuildOptions) -> Dataset:
+    found = _locate(name, source, options)
+    return found if isinstance(found, Dataset) else Dataset(found.prepare(), found.originals())
+
+
+def _locate(name: str, source: str, options: BuildOptions) -> Dataset | FireBuilder:
     if name == "demo":
         name, source = "folder", source or str(synthetic.demo_folder())
     if not source:
         raise UserError("Say where the images or videos are, with --config.data.source=PATH.")
-    built = Path(source).expanduser().absolute()
-    if not (built / "dataset_info.json").is_file():
-        built = builder_class(name)(source, options).prepare()
-    dataset = Dataset(built)
+    folder = local_path(source, "The source").absolute()
+    if not (folder / "dataset_info.json").is_file():
+        return builder_class(name)(source, options)
+    dataset = Dataset(folder)
+    if options.format > 1 and options.fold not in (1, dataset.fold):
+        raise FoldError(options.fold)
+    return dataset
+
+
+def _reported(dataset: Dataset) -> Dataset:
+    if "normal" not in map(class_name, dataset.classes):
+        _log.warning(
+            "None of the classes (%s) means normal, so their model cannot tell an alarm from a quiet scene. "
+            "If one does, rename it, or name numbered classes with data.classes (--classes).",
+            ", ".join(dataset.classes),
+        )
+    for note in dataset.notes:
+        _log.warning("%s", note)
     if dataset.crossing_copies:
-        example = " and ".join(dataset.crossing_copies[0].values())
-        count = len(dataset.crossing_copies)
         _log.warning(
             "%d sets of copies, near copies or clips of one source cross the dataset's own splits, such as %s.",
-            count,
-            example,
+            len(dataset.crossing_copies),
+            " and ".join(dataset.crossing_copies[0].values()),
         )
     return dataset
 

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from mffl_jax.datasets.copies import perceptual_hash
+from mffl_jax.datasets.copies import Appearance
 from mffl_jax.datasets.layouts import Example
+from mffl_jax.datasets.looks import Looks
 from mffl_jax.errors import UserError
 from mffl_jax.media.preprocessing import resize_short_side
 from mffl_jax.media.reading import MediaError, read_frames
@@ -30,7 +31,7 @@ class Decoded:
     example: Example
     num_frames: int
     digest: bytes  # of the file's bytes
-    look: int  # a perceptual hash of the first frame
+    appearance: Appearance
     spool: Path  # holds the reduced frames until the example's split is known and its record is written
     stored_bytes: int
 
@@ -73,18 +74,18 @@ def decode_all(
 
 
 def _decode(example: Example, side: int, spool: Path) -> Decoded:
-    path, reduced, count, look = example.path, [], 0, 0
+    path, reduced, count, looks = example.path, [], 0, Looks()
     size = path.stat().st_size if path.exists() else 0
     if size > MAX_FILE_BYTES:
         raise MediaError(f"{path} is past the limit of {MAX_FILE_BYTES >> 30} GiB for an example. {_CUT_ADVICE}")
     for count, frame in enumerate(read_frames(path, threads=1), 1):
         if count > MAX_FRAMES:
             raise MediaError(f"{path} is past the limit of {MAX_FRAMES:,} frames for an example. {_CUT_ADVICE}")
-        if count > 1 and example.split == "test":
-            continue
-        pixels = frame.pixels(side)
+        looks.add(pixels := frame.pixels(side), frame.time)
         if count == 1:
-            look = perceptual_hash(pixels)
+            first = pixels
+        elif example.split == "test":
+            continue
         if min(pixels.shape[:2]) > side:
             # Each as its paper resizes it: video without antialiasing, images with.
             pixels = resize_short_side(pixels, side, antialias=frame.time is None)
@@ -93,7 +94,7 @@ def _decode(example: Example, side: int, spool: Path) -> Decoded:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").digest()
     stored = {"test": size, None: max(size, sum(map(len, reduced)))}.get(example.split, sum(map(len, reduced)))
-    return Decoded(example, count, digest, look, spool, stored)
+    return Decoded(example, count, digest, Appearance.of(first, looks), spool, stored)
 
 
 def _check_disk(folder: Path, needed: int) -> None:

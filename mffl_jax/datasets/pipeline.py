@@ -22,6 +22,7 @@ from mffl_jax.parallel import core_count, thread_map
 
 _log = logging.getLogger(__name__)
 Batch = dict[str, np.ndarray]
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _MOST_WORKERS = 32
 _BATCHES_PER_WORKER = 8  # in Grain's buffers, and on their way between them
 _SHARED_MEMORY = "/dev/shm"
@@ -73,14 +74,14 @@ def _out_of_shared_memory(batch: Batch) -> Batch:
 
 
 def _follow_parent(index: int, count: int) -> None:
-    """A worker outlasts Ctrl-C and SIGTERM, so that the run can end its step and save, but never its parent."""
+    """A worker outlasts the signals that stop a run, so that the run can save, but never its parent."""
 
     def leave_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=leave_with_parent, daemon=True).start()
 

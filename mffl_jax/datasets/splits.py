@@ -2,9 +2,11 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import numpy as np
+
+from mffl_jax.labels.names import SPLITS, ordered_classes
 
 PAPER_RATIO = {"train": 7.0, "validation": 1.0, "test": 2.0}
 
@@ -47,3 +49,27 @@ def split_groups(
         for index in indices:
             chosen[index] = splits[best]
     return chosen
+
+
+def explain_gaps(
+    labels: Sequence[str], groups: Sequence[Hashable], splits: Sequence[str], drawn: Collection[str]
+) -> list[str]:
+    """Why a split is empty or lacks a class. `drawn` are the splits that were drawn, rather than given."""
+    present, notes = set(zip(labels, splits, strict=True)), []
+    cause = "since files of one source, and those that look alike, stay in one split. Add footage from other sources"
+    if empty := [split for split in drawn if split not in splits]:
+        notes.append(
+            f"There is no {' or '.join(empty)} split: the {len(labels)} examples form only {len(set(groups))} "
+            f"group(s), {cause}, or sort the files into train/, val/ and test/ yourself."
+        )
+    for name in ordered_classes(labels):
+        lacking = [split for split in SPLITS if split in splits and (name, split) not in present]
+        if unlucky := [split for split in lacking if split in drawn]:
+            own = [group for label, group in zip(labels, groups, strict=True) if label == name]
+            notes.append(
+                f"The {' and '.join(unlucky)} split has no {name}, so it says nothing about that class: its "
+                f"{len(own)} example(s) form only {len(set(own))} group(s), {cause}."
+            )
+        if given := [split for split in lacking if split not in drawn]:
+            notes.append(f"The dataset's own {' and '.join(given)} split has no {name}.")
+    return notes

@@ -1,7 +1,6 @@
 """Runs a model over a split. Every example counts once, at any batch size and on any number of hosts."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,8 +12,9 @@ from mffl_jax.datasets.dataset import Dataset
 from mffl_jax.datasets.pipeline import evaluation_clips
 from mffl_jax.errors import UserError
 from mffl_jax.inference.classifier import Classifier
+from mffl_jax.labels.names import class_name
 from mffl_jax.parallel import core_count
-from mffl_jax.weights.folder import Model, describe_model
+from mffl_jax.weights.folder import Model
 
 
 @dataclass(frozen=True)
@@ -42,21 +42,13 @@ def classifier_for(model: Model, config: ConfigDict) -> Classifier:
     return Classifier(model, config.eval.batch_size, config.train.precision, config.model.plain_convolutions)
 
 
-def refuse_seen(model: Path, dataset: Dataset, split: str) -> None:
-    """Adding files to a dataset redraws its split, which can move a model's training files into the test set."""
-    seen = set(describe_model(model)["notes"].get("seen", ())) if split == "test" else set()
-    if leaked := [i for i, digest in enumerate(dataset.files(split)) if digest in seen]:
-        raise UserError(
-            f"{model} was trained or chosen on {len(leaked)} of these {dataset.sizes[split]} test files, such as "
-            f"{dataset.index(split)[0][leaked[0]]}. Put files that it has not seen in a test/ folder, and the rest in "
-            "train/ and val/. The test/predictions.csv of its report lists those that it was tested on before."
-        )
-
-
 def predict_split(classifier: Classifier, dataset: Dataset, split: str, views: int) -> Predictions:
     """The mean of each example's views' probabilities."""
     classes = classifier.spec.classes
-    if unknown := [name for name in dataset.classes if name not in classes]:
+    # A stored model or dataset may spell normal its own way.
+    position = {class_name(name): i for i, name in enumerate(classes)} | {name: i for i, name in enumerate(classes)}
+    outputs = {name: position.get(name, position.get(class_name(name))) for name in dataset.classes}
+    if unknown := [name for name, output in outputs.items() if output is None]:
         raise UserError(f"The dataset has the class {unknown[0]!r}, but the model knows only {', '.join(classes)}.")
     names, labels = dataset.index(split)
     mine = range(jax.process_index(), len(names), jax.process_count())
@@ -66,5 +58,5 @@ def predict_split(classifier: Classifier, dataset: Dataset, split: str, views: i
     results = classifier.each(zip(mine, clips, strict=True))
     for index, by_view in tqdm(results, split, len(mine), leave=False, unit="clip", disable=None):
         probabilities[index] = by_view.mean(axis=0)
-    model_labels = np.array([classes.index(label) for label in labels])
+    model_labels = np.array([outputs[label] for label in labels])
     return Predictions(split, classes, names, model_labels, devices.from_all_hosts(probabilities).sum(axis=0))

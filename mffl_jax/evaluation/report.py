@@ -1,6 +1,7 @@
 """A report's folder: metrics.json, predictions.csv, the confusion matrix as a picture, and a page to look at."""
 
 import csv
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +17,24 @@ from mffl_jax.files import read_json, staged, write_csv, write_json
 from mffl_jax.run_folder import RunFolder
 from mffl_jax.weights.folder import describe_model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
-def write_report(folder: Path, predictions: Predictions, dataset: Dataset, run: RunFolder) -> None:
+def write_report(
+    folder: Path, predictions: Predictions, dataset: Dataset, run: RunFolder, warnings: Sequence[str] = ()
+) -> None:
     classes = predictions.classes
     confusion = confusion_matrix(predictions.labels, predictions.predicted, len(classes))
     history = run.read_history()
+    losses = [row["loss"] for row in history if row["split"] == "train"]
     metrics = {
         "format_version": FORMAT_VERSION,
         "split": predictions.split,
         **summarize(confusion, classes),
-        "warnings": diagnose([row["loss"] for row in history if row["split"] == "train"], predictions),
+        "warnings": [*diagnose(losses, predictions), *warnings, *dataset.notes],
         "skipped_files": len(dataset.skipped),
         "crossing_copies": len(dataset.crossing_copies),
-        "dataset": {"folder": str(dataset.folder), "digest": dataset.digest},
+        "dataset": {"folder": str(dataset.folder), "digest": dataset.digest, "count": sum(dataset.sizes.values())},
     }
     rows = zip(predictions.names, predictions.labels, predictions.predicted, predictions.probabilities, strict=True)
     with staged(folder) as partial:
@@ -53,6 +57,13 @@ def write_report(folder: Path, predictions: Predictions, dataset: Dataset, run: 
             precision_recall=figures.precision_recall_curves(predictions),
             galleries=pages.mistakes(predictions, dataset),
         )
+
+
+def scalar_metrics() -> list[str]:
+    """The keys of metrics.json that hold a rate."""
+    return [
+        key for key, value in summarize(np.eye(2, dtype=int), ("normal", "fire")).items() if isinstance(value, float)
+    ]
 
 
 def report_folder(run: RunFolder, split: str, dataset: Dataset) -> Path:

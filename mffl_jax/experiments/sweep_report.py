@@ -58,7 +58,7 @@ def _table(planned: Plan, done: Sequence[tuple[Row, list[Run]]]) -> list[list[st
         cells = {"Method": row.label + (" †" if row.overrides is None else "")}
         cells["Runs"] = f"{len(runs)} of {len(wanted)}" if len(runs) < len(wanted) else str(len(runs) or "")
         if any(other.paper_parameters for other in sweep.rows):
-            shapes = model_spec(wanted[0].config, STANDARD_CLASSES).shapes() if wanted else None
+            shapes = model_spec(runs[0].config, STANDARD_CLASSES).shapes() if runs else None
             cells["Parameters (M)"] = f"{count_parameters(shapes) / 1e6:.2f}" if shapes else ""
             cells["Parameters (M), paper"] = str(row.paper_parameters or "")
         if sweep.choose_by_validation:
@@ -67,7 +67,7 @@ def _table(planned: Plan, done: Sequence[tuple[Row, list[Run]]]) -> list[list[st
         for index, (heading, key) in enumerate(sweep.columns.items()):
             cells[heading] = _spread([one[key] for one in metrics if one[key] is not None])
             if any(len(other.paper) > index for other in sweep.rows):
-                cells[f"{heading}, paper"] = row.paper[index] if index < len(row.paper) else ""
+                cells[f"{heading}, paper"] = str(row.paper[index]) if index < len(row.paper) else ""
         for heading, cell in cells.items():
             columns.setdefault(heading, []).append(cell)
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]

@@ -7,8 +7,8 @@ from pathlib import Path
 import yaml
 
 from mffl_jax.errors import UserError
-from mffl_jax.labels.lists import read_lines
 from mffl_jax.labels.names import class_name
+from mffl_jax.labels.text import read_lines
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the frame's width and height
 

@@ -8,15 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
-
 from mffl_jax.errors import UserError
-from mffl_jax.labels.names import STANDARD_CLASSES, class_name
+from mffl_jax.labels.text import UNSURE, read_text, split_lines
 from mffl_jax.media.finding import is_media
 
-MAX_BYTES = 256 * 2**20
 _SEPARATORS = (",", ";", "\t", "|", " ")
-_NUMBER = re.compile(r"[-+]?\d{1,9}([.,]0*)?")
 _SYNONYMS = {
     **dict.fromkeys(("file", "filename", "filepath", "video", "videopath", "image", "clip"), "path"),
     **dict.fromkeys(("class", "category", "classname", "labels"), "label"),
@@ -30,13 +26,35 @@ class Row:
     place: str  # "file:line", for messages
     path: Path  # the file that the row names, which exists
     cells: Mapping[str, str]
+    homes: Sequence[Path] = ()  # from the list's folder up to the one that its paths count from
+    sure: bool = True  # of the encoding
 
 
-def read_table(table: Path, columns: Sequence[str]) -> list[Row]:
-    """Rows that each name a file. Without a header they hold `columns`, of which the first is "path"."""
-    lines = read_lines(table)
-    start, separator, names = _layout(table, lines, columns)
-    rows = []
+def read_table(table: Path, columns: Sequence[str], folders: bool = False) -> list[Row]:
+    """Rows that each name a file, or with `folders` a file or a folder."""
+    text, sure = read_text(table)
+    rows = read_cells(table, text, columns, folders)
+    # Paths count from the list's folder, or from one of the two above it, as the papers' lists do. It is the same
+    # folder for every row, or a missing file would be replaced by a namesake.
+    homes = table.absolute().parents[:3]
+    relative = [cells["path"] for cells in rows.values() if not Path(cells["path"]).is_absolute()]
+    depth = next((i for i, home in enumerate(homes) if any(locate(home, path, folders) for path in relative)), 0)
+    located = []
+    for place, cells in rows.items():
+        if not (path := locate(homes[depth], cells["path"], folders)):
+            raise UserError(
+                f"{place}: there is no file {cells['path'][:200]!r}. This list's paths count from {homes[depth]}."
+                + ("" if sure or cells["path"].isascii() else f" The list {UNSURE}")
+            )
+        located.append(Row(place, path, cells, homes[: depth + 1], sure))
+    return located
+
+
+def read_cells(table: Path, text: str, columns: Sequence[str], folders: bool = False) -> dict[str, dict[str, str]]:
+    """Each row's values, by "file:line". Without a header they are `columns`, of which the first is "path"."""
+    lines = split_lines(text)
+    start, separator, names = _layout(table, lines, columns, folders)
+    rows = {}
     for number, cells in _cells(table, lines, start, separator, len(names)):
         place, named = f"{table}:{number}", dict(zip(names, cells, strict=False))
         if missing := [column for column in columns if not named.get(column)]:
@@ -49,49 +67,13 @@ def read_table(table: Path, columns: Sequence[str]) -> list[Row]:
                 f"and quote values that hold {separator!r}."
             )
         if _column_names(cells) != names:  # joined files repeat their header
-            rows.append(Row(place, _locate(table, named["path"], place), named))
+            rows[place] = named
     if not rows:
         raise UserError(f"{table} has a header but no rows.")
     return rows
 
 
-def labels_of(rows: Sequence[Row], classes: Sequence[str]) -> list[str]:
-    """The rows' classes, written as names or as positions in `classes`."""
-    # Among numbers, a new word is a slip or a placeholder, not a class.
-    numbered = any(_NUMBER.fullmatch(row.cells["label"]) for row in rows)
-    return [label_of(row, classes or (STANDARD_CLASSES if numbered else ())) for row in rows]
-
-
-def label_of(row: Row, classes: Sequence[str]) -> str:
-    written = row.cells["label"]
-    if re.fullmatch(r"(?i)nan|n/?a|null|[-?]+|#[A-Z/0]+[!?]?", written):
-        raise UserError(f"{row.place}: the label is {written!r}. Give the row a class, or remove it.")
-    if not _NUMBER.fullmatch(written):
-        if classes and class_name(written) not in map(class_name, classes):
-            raise UserError(f"{row.place}: label {written!r} is not one of {', '.join(classes)}.")
-        return class_name(written)
-    number = int(re.split("[.,]", written)[0])
-    if not 0 <= number < len(classes):
-        known = ", ".join(f"{i} {name}" for i, name in enumerate(classes))
-        raise UserError(
-            f"{row.place}: label {number}, but there are {len(classes)} classes ({known}). Labels count from 0; "
-            "data.classes (--classes) gives them other names."
-        )
-    return class_name(classes[number])
-
-
-def read_lines(table: Path) -> list[str]:
-    if table.stat().st_size > MAX_BYTES:
-        raise UserError(f"{table} is past the limit of {MAX_BYTES >> 20} MiB for a list.")
-    text = charset_normalizer.from_bytes(
-        table.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
-    if text is None or "\0" in str(text):
-        raise UserError(f"{table} is not a text file. Save it as CSV in UTF-8.")
-    return re.split(r"(?<=\n)|(?<=\r)(?!\n)", str(text).lstrip("\ufeff"))
-
-
-def _layout(table: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
+def _layout(table: Path, lines: list[str], columns: Sequence[str], folders: bool) -> tuple[int, str, list[str]]:
     """The first data line, the separator and the column names. Title lines above them are passed over."""
     for index, line in enumerate(lines):
         for separator in _SEPARATORS:
@@ -101,7 +83,7 @@ def _layout(table: Path, lines: list[str], columns: Sequence[str]) -> tuple[int,
                 if repeated := [column for column in columns if names.count(column) > 1]:
                     raise UserError(f"{table}:{index + 1}: two columns could be the {repeated[0]}. Rename one.")
                 return index + 1, separator, names
-            if len(cells) >= len(columns) and is_media(Path(cells[0])):
+            if len(cells) >= len(columns) and _is_row(table, cells[: len(columns)], folders):
                 return index, separator, list(columns)
         if any(is_media(Path(word)) for word in re.split(r'[,;|\s"]+', line)):
             raise UserError(
@@ -109,6 +91,15 @@ def _layout(table: Path, lines: list[str], columns: Sequence[str]) -> tuple[int,
                 f"names, but found {line.strip()[:200]!r}."
             )
     raise UserError(f"{table} has no rows of {', '.join(columns)}.")
+
+
+def _is_row(table: Path, cells: Sequence[str], folders: bool) -> bool:
+    if is_media(Path(cells[0])):
+        return True
+    # A misspelt folder must not pass for a title, and its name cannot tell, but the times after it can.
+    if folders and not _is_comment(cells[0]) and all(re.fullmatch(r"[\d.,:]+\s*s?", cell) for cell in cells[-2:]):
+        return True
+    return bool(cells[0] and locate(table.parent, cells[0]))
 
 
 def _cells(table: Path, lines: list[str], start: int, separator: str, width: int) -> list[tuple[int, list[str]]]:
@@ -139,14 +130,9 @@ def _column_names(cells: Sequence[str]) -> list[str]:
     return [name if _SYNONYMS.get(name, name) in plain else _SYNONYMS.get(name, name) for name in plain]
 
 
-def _locate(table: Path, written: str, place: str) -> Path:
-    """Paths count from the list's folder, or from one of the two above it, as the papers' lists do."""
-    for folder in table.absolute().parents[:3]:
-        # Windows writes backslashes, and macOS writes accents apart from their letters.
-        for spelling in (
-            written,
-            *(unicodedata.normalize(form, written.replace("\\", "/")) for form in ("NFC", "NFD")),
-        ):
-            if os.path.isfile(folder / spelling):  # noqa: PTH113  # unlike Path's, it is False for too long a name
-                return folder / spelling
-    raise UserError(f"{place}: there is no file {written[:200]!r}. Paths count from the list's folder.")
+def locate(home: Path, written: str, folders: bool = False) -> Path | None:
+    # Unlike Path's methods, these are False for too long a name.
+    exists = os.path.exists if folders else os.path.isfile
+    # Windows writes backslashes, and macOS writes accents apart from their letters.
+    spellings = (written, *(unicodedata.normalize(form, written.replace("\\", "/")) for form in ("NFC", "NFD")))
+    return next((home / spelling for spelling in spellings if exists(home / spelling)), None)

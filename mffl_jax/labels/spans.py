@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mffl_jax.errors import UserError
-from mffl_jax.labels.lists import Row, labels_of, read_table
+from mffl_jax.labels.lists import Row, read_table
+from mffl_jax.labels.names import source_key
+from mffl_jax.labels.numbering import labels_of
 
 SLACK = 1e-3  # times this close, in seconds, are the same
+# People round an end up, and players differ a little on a video's length.
+_SPARE_SECONDS, _SPARE_SHARE = 2.0, 0.01
 
 
 @dataclass(frozen=True)
@@ -20,11 +24,15 @@ class Span:
     table: int  # which label file it comes from
 
 
-def read_spans(tables: Sequence[Path], classes: Sequence[str]) -> tuple[dict[Path, list[Span]], dict[Path, str]]:
+def read_spans(
+    tables: Sequence[Path], classes: Sequence[str], *, folders: bool = False
+) -> tuple[dict[Path, list[Span]], dict[Path, str]]:
+    """Each video's spans, and its source. With `folders`, a row's path may be a folder."""
+    spellings: dict[str, str] = {}
     spans: dict[Path, list[Span]] = defaultdict(list)
     sources: dict[Path, str] = {}
     for index, table in enumerate(tables):
-        rows = read_table(table, ("path", "label", "start", "end"))
+        rows = read_table(table, ("path", "label", "start", "end"), folders)
         for row, label in zip(rows, labels_of(rows, classes), strict=True):
             video, start, end = row.path.resolve(), _seconds(row, "start"), _seconds(row, "end")
             if end <= start:
@@ -32,9 +40,20 @@ def read_spans(tables: Sequence[Path], classes: Sequence[str]) -> tuple[dict[Pat
             if label.startswith(".") or re.search(r"[/\\]", label):
                 raise UserError(f"{row.place}: the label {label!r} cannot name a folder.")
             spans[video].append(Span(label, start, end, index))
-            if (source := row.cells.get("source")) and sources.setdefault(video, source) != source:
+            source = spellings.setdefault(source_key(written := row.cells.get("source", "")), written)
+            if source and sources.setdefault(video, source) != source:
                 raise UserError(f"{row.place}: {video.name} has the source {sources[video]!r} above, not {source!r}.")
     return dict(sorted(spans.items())), {video: sources.get(video, str(video)) for video in spans}
+
+
+def check_span_ends(path: Path, spans: Sequence[Span], duration: float) -> None:
+    """Refuses a span that lies past the end of the footage, since its times are then not what they seem."""
+    for span in spans:
+        if span.start >= duration or span.end > duration * (1 + _SPARE_SHARE) + _SPARE_SECONDS:
+            raise UserError(
+                f"{path} lasts {duration:.1f} s, but is labelled from {span.start:g} to {span.end:g} s. Times are "
+                "seconds, mm:ss or hh:mm:ss. Are these frame numbers, or has a spreadsheet turned 0:02 into 00:02:00?"
+            )
 
 
 def _seconds(row: Row, column: str) -> float:

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 from flax import serialization
-from orbax.checkpoint import v1 as ocp
 
 from mffl_jax import devices
 from mffl_jax.errors import UserError
@@ -19,16 +18,16 @@ _log = logging.getLogger(__name__)
 
 
 def load_newest(run: RunFolder) -> tuple[ModelSpec, dict[str, Any]] | None:
-    """The newest sound checkpoint's network and state dict. Damaged ones after it are set aside."""
+    """The newest sound checkpoint's network and state dict. Damaged ones after it are set aside.
+
+    Any other failure, such as a lack of memory, stops the run and touches nothing.
+    """
     folder, steps, damaged = run.checkpoints, run.saved_steps(), []
     for step in steps:
         try:
-            with storage.context():
-                notes: Any = ocp.checkpointables_metadata(folder / str(step)).custom_metadata
-                state = dict(ocp.load(folder / str(step)))
-            storage.verify(state, notes["checksum"])
-        except Exception as error:
-            _log.warning("The checkpoint %s is damaged: %s", folder / str(step), storage.summary(error))
+            state, notes = storage.load(folder / str(step))
+        except storage.DamageError as error:
+            _log.warning("The checkpoint %s is damaged: %s", folder / str(step), error)
             damaged.append(step)
             continue
         devices.wait_for_hosts()
@@ -48,12 +47,7 @@ class Saver:
         self._run, self._spec, self._checkpointer = run, spec, None
         if devices.is_primary():
             run.checkpoints.mkdir(exist_ok=True)
-            self._checkpointer = ocp.training.Checkpointer(
-                run.checkpoints,
-                context=storage.context(),
-                preservation_policy=ocp.training.preservation_policies.LatestN(kept),
-                cleanup_tmp_directories=True,
-            )
+            self._checkpointer = storage.manager(run.checkpoints, kept)
 
     def save(self, step: int, state: TrainState) -> None:
         if self._checkpointer and step not in self._run.saved_steps():
@@ -62,10 +56,10 @@ class Saver:
             tree = tree if devices.on_accelerator() else jax.tree.map(lambda x: x.copy(), tree)
             notes = {"checksum": storage.checksum(tree), "model": self._spec.to_json()}
             with storage.writing(self._run.checkpoints):
-                self._checkpointer.save_async(step, tree, force=True, custom_metadata=notes)
+                self._checkpointer.save(step, args=storage.arguments(tree), force=True, custom_metadata=notes)
 
     def close(self) -> None:
         if self._checkpointer:
             with storage.writing(self._run.checkpoints):
-                self._checkpointer.wait()
+                self._checkpointer.wait_until_finished()
                 self._checkpointer.close()

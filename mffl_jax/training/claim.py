@@ -10,9 +10,9 @@ from ml_collections import ConfigDict
 
 from mffl_jax import devices, own_code
 from mffl_jax.config import flatten, load_stored_config
-from mffl_jax.datasets.dataset import Dataset
+from mffl_jax.datasets.dataset import Dataset, build_with_digest
 from mffl_jax.errors import UserError
-from mffl_jax.files import write_json
+from mffl_jax.files import remove, write_json
 from mffl_jax.labels.names import SPLITS
 from mffl_jax.media.finding import is_clutter
 from mffl_jax.run_folder import RunFolder
@@ -64,19 +64,24 @@ def check_config(run: RunFolder, config: ConfigDict) -> None:
 
 def begin(run: RunFolder, config: ConfigDict, dataset: Dataset) -> None:
     if run.has_progress and run.status["dataset"] != dataset.digest:
-        raise UserError(f"The dataset has changed since the run in {run.path} began. Start a new one with --workdir.")
+        built = build_with_digest(run.status["dataset"])
+        raise UserError(
+            f"The dataset has changed since the run in {run.path} began. Start a new one with --workdir"
+            + (f", or carry on with the data as it was, with --config.data.source={built}" if built else ".")
+        )
     split = next(name for name in reversed(SPLITS) if name in dataset.sizes)
     devices.wait_for_hosts()
     if devices.is_primary():
         stored = config.to_dict()
         # So that `mffl eval` finds the data from any folder.
         stored["data"]["source"] = config.data.source and str(Path(config.data.source).expanduser().absolute())
-        run.set_status(dataset=dataset.digest, report_split=split, finished=run.finished)
+        run.set_status(dataset=dataset.digest, dataset_format=dataset.format, report_split=split, finished=run.finished)
         write_json(run.config, stored)
     devices.wait_for_hosts()
 
 
 def finish(run: RunFolder) -> None:
     if devices.is_primary():
+        remove(run.report())  # any that is there is `eval`'s, of an earlier model
         run.set_status(finished=True)
     devices.wait_for_hosts()

@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,12 +18,13 @@ from flax import serialization
 from ml_collections import ConfigDict
 
 from mffl_jax import devices, models
-from mffl_jax.datasets.dataset import Dataset, open_dataset
-from mffl_jax.datasets.pipeline import Share, training_batches, worker_count
+from mffl_jax.datasets.dataset import Dataset, format_one_digest, open_dataset
+from mffl_jax.datasets.pipeline import STOP_SIGNALS, Share, training_batches, worker_count
 from mffl_jax.errors import UserError
-from mffl_jax.evaluation.evaluate import classifier_for, predict_split, refuse_seen
+from mffl_jax.evaluation.evaluate import classifier_for, predict_split
 from mffl_jax.evaluation.report import has_report, read_metrics, write_report
-from mffl_jax.files import remove
+from mffl_jax.evaluation.seen import check_unseen, provenance_after
+from mffl_jax.files import datasets_folder, local_path, remove
 from mffl_jax.inference.classifier import Classifier
 from mffl_jax.labels.names import STANDARD_CLASSES
 from mffl_jax.own_config import read_own_code
@@ -32,7 +33,7 @@ from mffl_jax.run_folder import RunFolder
 from mffl_jax.training import checkpoints, claim
 from mffl_jax.training.contract import check_own_modules
 from mffl_jax.training.history import History
-from mffl_jax.training.start import model_spec, source_folder, starting_model
+from mffl_jax.training.start import model_spec, starting_model
 from mffl_jax.training.step import (
     Metrics,
     TrainState,
@@ -42,7 +43,8 @@ from mffl_jax.training.step import (
     make_train_step,
     training_runtime,
 )
-from mffl_jax.weights.folder import Model, describe_model, load_weights, model_in, save_model
+from mffl_jax.weights.folder import Model, describe_model, load_weights, model_in, provenance_in, save_model
+from mffl_jax.weights.pretrained import pretrained_provenance
 from mffl_jax.weights.spec import ModelSpec
 
 _log = logging.getLogger(__name__)
@@ -50,17 +52,26 @@ _STEPS_BETWEEN_HOST_VOTES = 20
 _MEMORY_ADVICE = "Raise train.accumulation, set train.remat=True, or lower train.batch_size or data.num_frames."
 
 
-def train(config: ConfigDict, workdir: Path) -> tuple[Path, dict[str, Any]]:
-    """Does whatever of the run is left. Returns its report's folder and metrics."""
+def train(config: ConfigDict, workdir: Path, kept: Collection[str] = ()) -> tuple[Path, dict[str, Any]]:
+    """Does whatever of the run is left. Returns its report's folder and metrics.
+
+    A new run takes a dataset whose digest is in `kept`, if its source gives one: see `open_dataset`.
+    """
+    # A URL is refused before any work.
+    run, _, _ = RunFolder(workdir), datasets_folder(), local_path(config.data.source, "The source")
     devices.enable_compilation_cache()
     check_batch_size(config.train, jax.device_count())
     planned = model_spec(config, STANDARD_CLASSES)
     check_own_modules(planned)
-    run = RunFolder(workdir)
     with claim.locked(run):
         claim.check_config(run, config)
-        dataset = open_dataset(config.data)
-        _check_trainable(config, dataset)
+        dataset = open_dataset(config.data, format_one_digest(run.status) if run.has_progress else kept)
+        _check_trainable(dataset)
+        if not run.has_progress and "test" in dataset.sizes:
+            for warning in check_unseen(
+                config.init.weights, pretrained_provenance(config.init.weights), dataset, "test"
+            ):
+                _log.warning("%s", warning)
         claim.begin(run, config, dataset)
         report, split = run.report(), run.report().name
         if not (run.finished and has_report(report)):
@@ -74,25 +85,23 @@ def train(config: ConfigDict, workdir: Path) -> tuple[Path, dict[str, Any]]:
             model = Model(dataclasses.replace(model.spec, code=planned.code), model.variables)
             classifier = classifier or classifier_for(model, config)
             classifier.use(model.variables)
-            if split != "test":
-                _log.warning("The dataset has no test split, so the report is on the %s split.", split)
+            untested = f"The dataset has no test split, so this report is on the {split} split, and too hopeful."
             predictions = predict_split(classifier, dataset, split, model.spec.preprocessing.test_views)
             if devices.is_primary():
-                write_report(report, predictions, dataset, run)
+                write_report(report, predictions, dataset, run, [untested] if split != "test" else [])
             devices.wait_for_hosts()
         metrics = read_metrics(report)
         for warning in metrics.get("warnings", ()):
-            _log.warning(warning)
+            if warning not in dataset.notes:  # those were logged when it was opened
+                _log.warning("%s", warning)
         return report, metrics
 
 
-def _check_trainable(config: ConfigDict, dataset: Dataset) -> None:
+def _check_trainable(dataset: Dataset) -> None:
     if len(dataset.classes) < 2 or set(dataset.counts.get("train", ())) != set(dataset.classes):
         raise UserError(
             f"Training needs two classes or more, each with training examples. The dataset has {dataset.counts}."
         )
-    if source := source_folder(config):
-        refuse_seen(source, dataset, "test")
 
 
 def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
@@ -184,11 +193,14 @@ class _Selection:
         self._dataset, self._run = dataset, run
         self.classifier = classifier_for(model, config)
         self._best: list[float] = []
-        inherited = describe_model(source)["notes"].get("seen", ()) if (source := source_folder(config)) else ()
-        self._history = {"dataset": dataset.digest, "seen": sorted({*inherited, *dataset.seen_in_training()})}
         # The score is stored with the model, so that the two cannot disagree after a crash.
         if resumed and model_in(run.path):
-            self._best = describe_model(run.path)["notes"]["score"]
+            notes = describe_model(run.path)["notes"]
+            # The weights that the run began from may have moved since.
+            self._best, inherited = notes["score"], provenance_in(notes)
+        else:
+            inherited = pretrained_provenance(config.init.weights)
+        self._provenance = provenance_after(dataset, inherited)
 
     def consider(self, state: TrainState, step: int, last: bool) -> dict[str, float] | None:
         variables, validation, score = devices.local_copy(state.variables), None, []
@@ -201,11 +213,8 @@ class _Selection:
         if score > self._best or (last and not validation):
             self._best = score
             if devices.is_primary():
-                save_model(
-                    self._run.model,
-                    Model(self.classifier.spec, variables),
-                    {"step": step, "score": score, **self._history},
-                )
+                model = Model(self.classifier.spec, variables, self._provenance)
+                save_model(self._run.model, model, {"step": step, "score": score})
         return validation
 
 
@@ -224,7 +233,7 @@ def _checked(step: int, on_device: Metrics, run: RunFolder) -> dict[str, float]:
 
 @contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
-    """Notes SIGTERM and Ctrl-C instead of dying, so that the step can end and be saved. A second Ctrl-C quits."""
+    """Notes a signal to stop instead of dying, so that the step can end and be saved. A second Ctrl-C quits."""
     received: list[int] = []
 
     def note(number: int, _: object) -> None:
@@ -232,7 +241,9 @@ def _deferred_signals() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    handled = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handled = list(STOP_SIGNALS) if threading.current_thread() is threading.main_thread() else []
+    if handled and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        handled.remove(signal.SIGHUP)  # under nohup, a closed terminal must not stop the run
     previous = {number: signal.signal(number, note) for number in handled}
     try:
         yield received

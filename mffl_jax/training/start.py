@@ -15,7 +15,7 @@ from mffl_jax.errors import UserError
 from mffl_jax.media.preprocessing import Preprocessing
 from mffl_jax.own_config import model_settings, read_own_code
 from mffl_jax.weights.folder import Model
-from mffl_jax.weights.pretrained import URLS, load_pretrained
+from mffl_jax.weights.pretrained import load_pretrained
 from mffl_jax.weights.prompt_model import prompt_model, read_prompts
 from mffl_jax.weights.spec import ModelSpec, Variables
 
@@ -68,12 +68,6 @@ def starting_model(config: ConfigDict, classes: tuple[str, ...]) -> Model:
 def _family(spec: ModelSpec) -> str:
     """A subclass of MFFLNet takes MFFLNet's heads."""
     return "mfflnet" if "mffl_blocks" in spec.options else spec.architecture
-
-
-def source_folder(config: ConfigDict) -> Path | None:
-    """The model folder or run that `init.weights` names, if it names one."""
-    path = Path(config.init.weights).expanduser()
-    return path if config.init.weights not in ("none", "clip", *URLS) and path.is_dir() else None
 
 
 def _source(config: ConfigDict, classes: tuple[str, ...]) -> Model | None:

@@ -7,17 +7,19 @@ import re
 from pathlib import Path
 
 import numpy as np
+import safetensors
 
 from mffl_jax import models
 from mffl_jax.errors import UserError
 from mffl_jax.labels.names import STANDARD_CLASSES, class_name
 from mffl_jax.media.preprocessing import Preprocessing
-from mffl_jax.weights.folder import Model
+from mffl_jax.weights.folder import Model, Provenance, provenance_in
 from mffl_jax.weights.spec import ModelSpec
 from mffl_jax.weights.torch_files import read_tensors
 from mffl_jax.weights.torch_names import BLOCKS, from_torch
 
-SPEC_KEY, CODE_KEY = "mffl_jax.model", "mffl_jax.code"  # in the metadata of this project's own exports
+# In the metadata of this project's own exports.
+SPEC_KEY, CODE_KEY, PROVENANCE_KEY = "mffl_jax.model", "mffl_jax.code", "mffl_jax.provenance"
 _HEAD, _NORM = "cls_head.fc_cls", "backbone.transformer.norm"
 _CLIP_EXTRAS = (
     r"visual\.proj|token_embedding\.|positional_embedding|transformer\.|ln_final\.|text_projection|logit_scale"
@@ -79,7 +81,18 @@ def convert(
     variables = from_torch(tensors, spec.shapes(), str(path))
     dropped += [name for name in tensors if name.endswith("num_batches_tracked")]
     loaded = [name for name in tensors if name not in fresh and name not in dropped]
-    return Conversion(Model(spec, variables), kind, loaded, dropped, fresh)
+    return Conversion(Model(spec, variables, exported_provenance(path)), kind, loaded, dropped, fresh)
+
+
+def exported_provenance(path: Path) -> Provenance:
+    """Only this project's own exports have any."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return provenance_in(json.loads((file.metadata() or {}).get(PROVENANCE_KEY, "{}")))
+    except safetensors.SafetensorError:
+        return {}
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} has a damaged description of its model ({error!r}).") from error
 
 
 def _stored_spec(path: Path, metadata: dict[str, str], classes: tuple[str, ...]) -> ModelSpec:
@@ -88,7 +101,7 @@ def _stored_spec(path: Path, metadata: dict[str, str], classes: tuple[str, ...])
         spec = dataclasses.replace(spec, code={role: metadata[f"{CODE_KEY}.{role}"] for role in spec.own_modules})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} has a damaged description of its model ({error!r}).") from error
-    if classes and classes != spec.classes:
+    if classes and classes != tuple(map(class_name, spec.classes)):
         raise UserError(f"{path} records its classes as {', '.join(spec.classes)}. Leave out --classes.")
     return spec
 

@@ -13,7 +13,7 @@ from mffl_jax.files import staged
 from mffl_jax.models.fast import switch
 from mffl_jax.models.fast.forms import PORTABLE
 from mffl_jax.models.fast.runtime import Runtime
-from mffl_jax.weights.convert import CODE_KEY, SPEC_KEY
+from mffl_jax.weights.convert import CODE_KEY, PROVENANCE_KEY, SPEC_KEY
 from mffl_jax.weights.folder import Model
 from mffl_jax.weights.torch_names import to_torch
 
@@ -27,7 +27,8 @@ def export_pytorch(model: Model, path: Path) -> None:
             "The authors' code has neither the prompt head nor CLIP's input scaling, and this model uses them."
         )
     code = {f"{CODE_KEY}.{role}": text for role, text in model.spec.code.items()}
-    data = safetensors.numpy.save(to_torch(model.variables), {SPEC_KEY: json.dumps(model.spec.to_json()), **code})
+    described = {SPEC_KEY: json.dumps(model.spec.to_json()), PROVENANCE_KEY: json.dumps(model.provenance)}
+    data = safetensors.numpy.save(to_torch(model.variables), described | code)
     with staged(path) as partial:
         partial.write_bytes(data)
 

@@ -9,11 +9,20 @@ from tqdm import tqdm
 
 from mffl_jax.errors import UserError
 from mffl_jax.files import cache_folder, made_once
-from mffl_jax.weights.convert import convert
-from mffl_jax.weights.folder import Model, load_model, load_weights, save_model
+from mffl_jax.weights.convert import convert, exported_provenance
+from mffl_jax.weights.folder import (
+    Model,
+    Provenance,
+    describe_model,
+    load_model,
+    load_weights,
+    provenance_in,
+    save_model,
+)
 
 _log = logging.getLogger(__name__)
 CLIP_REPOSITORY = "timm/vit_base_patch16_clip_224.openai"
+CLIP_REVISION = "977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d"
 CLIP_WEIGHTS = "open_clip_model.safetensors"
 _ZOO = "https://download.openmmlab.com/mmaction/v1.0/recognition/uniformerv2"
 _K710 = "uniformerv2-base-p16-res224_clip-pre_u8_kinetics710-rgb"
@@ -36,12 +45,20 @@ def load_pretrained(name: str) -> Model:
     return convert(path, trunk_only=True).model if path.is_file() else load_weights(path)
 
 
+def pretrained_provenance(name: str) -> Provenance:
+    """What the weights that `load_pretrained` would give were trained on, as far as they say."""
+    path = Path(name).expanduser()
+    if name in ("none", "clip", *URLS) or not path.exists():
+        return {}
+    return exported_provenance(path) if path.is_file() else provenance_in(describe_model(path)["notes"])
+
+
 def clip_file(name: str) -> Path:
     """A file of CLIP's repository, through Hugging Face's own cache."""
     import huggingface_hub  # slow to import, and seldom needed
 
     try:
-        return Path(huggingface_hub.hf_hub_download(CLIP_REPOSITORY, name))
+        return Path(huggingface_hub.hf_hub_download(CLIP_REPOSITORY, name, revision=CLIP_REVISION))
     except Exception as error:
         raise UserError(
             f"Could not download {name} from https://huggingface.co/{CLIP_REPOSITORY} ({type(error).__name__}). "

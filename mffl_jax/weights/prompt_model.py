@@ -12,6 +12,7 @@ import numpy as np
 from mffl_jax.errors import UserError
 from mffl_jax.files import bundled_folder, cache_folder, made_once
 from mffl_jax.labels.names import class_name, ordered_classes
+from mffl_jax.labels.text import read_lines
 from mffl_jax.media.preprocessing import Preprocessing
 from mffl_jax.models.prompts import TextTower
 from mffl_jax.weights.folder import Model, load_model, save_model
@@ -25,15 +26,17 @@ Prompts = dict[str, list[str]]  # whole sentences, by class
 def read_prompts(name: str = "default") -> Prompts:
     path = bundled_folder("configs") / "prompts.toml" if name == "default" else Path(name).expanduser()
     try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        content = tomllib.loads("".join(line.rstrip("\r\n") + "\n" for line in read_lines(path)))
     except ValueError as error:
-        raise UserError(f"{path} is not TOML in UTF-8: {error}") from error
+        raise UserError(f"{path} is not TOML: {error}") from error
+    if unknown := sorted(content.keys() - {"template", "classes"}):
+        raise UserError(f"{path} has the key {unknown[0]!r}, but may hold only a template and a [classes] table.")
     template, classes = content.get("template", "{}"), content.get("classes")
     if not isinstance(template, str) or "{}" not in template:
         raise UserError(f'{path}: the template must hold {{}} where the prompt goes, as in "a photo of {{}}".')
     prompts: Prompts = {}
     for label, texts in classes.items() if isinstance(classes, dict) else ():
-        if not (isinstance(texts, list) and texts and all(isinstance(text, str) for text in texts)):
+        if not (isinstance(texts, list) and texts and all(isinstance(text, str) and text.strip() for text in texts)):
             raise UserError(f'{path}: the class {label} needs a list of prompts, like ["fog", "clouds"].')
         prompts.setdefault(class_name(label), []).extend(template.replace("{}", text) for text in texts)
     if "normal" not in prompts or len(prompts) < 2:

@@ -1,5 +1,9 @@
 """How model folders and training checkpoints use Orbax."""
 
+import hashlib
+import json
+import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,25 +11,87 @@ from typing import Any
 
 import jax
 import numpy as np
-from orbax.checkpoint import v1 as ocp
+import orbax.checkpoint as ocp
+from orbax.checkpoint import v1
 
 from mffl_jax.errors import UserError
 
+_ITEM = "state"
+# How TensorStore's messages begin for a file that is missing, short or garbled.
+_DAMAGE = ("NOT_FOUND", "OUT_OF_RANGE", "DATA_LOSS")
 
-def context() -> ocp.Context:
+
+class DamageError(Exception):
+    """The stored bytes are not those that were saved, so trying again cannot help."""
+
+
+def _alone() -> dict[str, Any]:
     """Every host holds all the weights, so each reads or writes alone and waits for no other."""
-    if jax.process_count() > 1:
-        # The one step of Orbax's save that ignores `active_processes`, and waits for every host.
-        from orbax.checkpoint.experimental.v1._src.saving import execution
+    host = jax.process_index()
+    return {"primary_host": host, "active_processes": {host}, "barrier_sync_key_prefix": f"host_{host}"}
 
-        execution._check_directory_consistency = lambda directory: None
-    options = ocp.Context()
-    options.multiprocessing.primary_host = jax.process_index()
-    options.multiprocessing.active_processes = {jax.process_index()}
-    options.multiprocessing.barrier_sync_key_prefix = f"host_{jax.process_index()}"
+
+def _handlers() -> tuple[Any, Any]:
+    """Saves go through Orbax's first API, since those of `v1` wait for every host whatever its options say."""
+    alone, registry = ocp.options.MultiprocessingOptions(**_alone()), ocp.handlers.DefaultCheckpointHandlerRegistry()
     # Weights barely compress.
-    options.array.saving.use_compression = False
-    return options
+    arrays = ocp.PyTreeCheckpointHandler(use_zarr3=True, use_compression=False, multiprocessing_options=alone)
+    registry.add(_ITEM, ocp.args.PyTreeSave, arrays)
+    return alone, registry
+
+
+def manager(folder: Path, kept: int) -> ocp.CheckpointManager:
+    """Saves numbered checkpoints in the background. `folder` must exist."""
+    alone, registry = _handlers()
+    options = ocp.CheckpointManagerOptions(
+        preservation_policy=ocp.checkpoint_managers.LatestN(kept),
+        multiprocessing_options=alone,
+        create=False,
+        cleanup_tmp_directories=True,
+        save_root_metadata=False,
+    )
+    return ocp.CheckpointManager(folder, options=options, handler_registry=registry)
+
+
+def arguments(tree: Any) -> Any:
+    return ocp.args.Composite(**{_ITEM: ocp.args.PyTreeSave(tree)})
+
+
+def save(folder: Path, tree: Any) -> None:
+    alone, registry = _handlers()
+    handler = ocp.CompositeCheckpointHandler(handler_registry=registry)
+    with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+        checkpointer.save(folder, args=arguments(tree))
+
+
+def load(folder: Path, expected: int | str | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A tree, and the notes saved with it. They hold its checksum, unless that is `expected`."""
+    context = v1.Context()
+    for option, value in _alone().items():
+        setattr(context.multiprocessing, option, value)
+    try:
+        with context:
+            notes: Any = v1.checkpointables_metadata(folder).custom_metadata or {}
+            tree = dict(v1.load(folder))
+        expected = notes.get("checksum") if expected is None else expected
+        if expected != (_word_sum(tree) if isinstance(expected, int) else checksum(tree)):
+            raise DamageError("its values differ from those that were saved")
+    except Exception as error:
+        signs = (DamageError, FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, v1.errors.InvalidLayoutError)
+        if not (isinstance(error, signs) or str(error).startswith(_DAMAGE)):
+            raise UserError(f"Could not read {folder}, which is left as it is: {summary(error)}") from error
+        # Orbax takes a file that it cannot read for one that is missing. This raises the true error.
+        for parent, _, names in os.walk(folder, onerror=_unless_missing):
+            for name in names:
+                with Path(parent, name).open("rb") as file:
+                    hashlib.file_digest(file, "sha1")
+        raise DamageError(summary(error)) from error
+    return tree, notes
+
+
+def _unless_missing(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
 
 
 @contextmanager
@@ -39,15 +105,19 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def checksum(tree: Any) -> int:
-    """Of 32-bit arrays. Orbax notices a missing or short file, but not changed bytes."""
+def checksum(tree: Any) -> str:
+    """Of the arrays' names and bytes, in order. Orbax notices a missing or short file, but not changed bytes."""
+    value = 0
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        value = zlib.crc32(jax.tree_util.keystr(path).encode(), value)
+        value = zlib.crc32(np.ascontiguousarray(leaf).view(np.uint8).data, value)
+    return f"crc32:{value:08x}"
+
+
+def _word_sum(tree: Any) -> int:
+    """The checksum of format 1."""
     words = (np.ascontiguousarray(leaf).view(np.uint32) for leaf in jax.tree.leaves(tree))
     return sum(int(leaf.sum(dtype=np.uint32)) for leaf in words)
-
-
-def verify(tree: Any, expected: int) -> None:
-    if checksum(tree) != expected:
-        raise ValueError("its values differ from those that were saved")
 
 
 def summary(error: Exception) -> str:
