@@ -24,6 +24,12 @@ def datasets_folder() -> Path:
     return local_path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets", "TFDS_DATA_DIR").absolute()
 
 
+def check_homes() -> None:
+    """Refuses a URL in the environment now, and not after some work is done."""
+    cache_folder()
+    datasets_folder()
+
+
 def local_path(path: str | Path, what: str = "The path") -> Path:
     """Refuses a URL, which Path would take for a folder named like `gs:`."""
     # One slash is enough, since Path has merged the two.

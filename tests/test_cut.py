@@ -85,6 +85,8 @@ def test_sources_stay_in_one_split_and_the_result_builds_as_it_is(tmp_path, cut)
         ('a.mp4,fire,0,"1,500"', "thousands or decimals"),
         ("a.mp4,../up,0,2", "cannot name a folder"),
         ("a.mp4,fire,01:30:00,02:00:00", "lasts 8.0 s, but is labelled from 5400"),
+        ("a.mp4,fire,00:00:00,00:01:00", "lasts 8.0 s, but is labelled from 0 to 60 s"),
+        ("a.mp4,fire,0,20", "frame numbers"),
         ("a.mp4,fire,0,1", "No labelled span holds a whole 2 s clip"),
         ("a.mp4,fire,0,2\nbad.mp4,fire,0,2", "bad.mp4 cannot be opened"),
     ],

@@ -15,14 +15,17 @@ import jax
 import numpy as np
 import pytest
 
+from mffl_jax.errors import UserError
 from mffl_jax.evaluation.diagnosis import diagnose
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.report import read_predictions
 from mffl_jax.main import main
+from mffl_jax.media.reading import read_frames
 from mffl_jax.run_folder import RunFolder
-from mffl_jax.training import claim, loop
+from mffl_jax.training import checkpoints, claim, loop
+from mffl_jax.weights import storage
 from mffl_jax.weights.folder import describe_model
-from tests.support import CLASSES, finish, picture, save_image, start
+from tests.support import CLASSES, finish, picture, save_image, save_video, start
 
 EVERY_STEP = "--config.train.checkpoint_minutes=0"
 
@@ -101,7 +104,7 @@ def test_a_finished_run_is_left_alone_and_other_settings_are_refused(finished, t
         assert "Another process" in mffl(*train, finished)[2]
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_stopped_run_ends_as_one_left_alone(finished, train, mffl, tmp_path, number):
     # As a terminal or a scheduler does, the signal goes to the data workers too.
     process = start(*train, tmp_path, EVERY_STEP, "--config.data.workers=1", devices=2, start_new_session=True)
@@ -135,6 +138,88 @@ def test_a_damaged_checkpoint_is_reported_and_the_one_before_resumes_on_fewer_de
     _, err = finish(start(*train, run, devices=1))
     assert "checkpoints/12 is damaged" in err and "on 1 x cpu: steps 11 to 12" in err
     assert losses(run) == pytest.approx(losses(finished), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "error", [MemoryError(), OSError(5, "Input/output error"), ValueError("RESOURCE_EXHAUSTED: Too many open files")]
+)
+def test_a_checkpoint_that_could_not_be_read_is_not_taken_for_damaged(finished, tmp_path, monkeypatch, error):
+    run, load = RunFolder(unfinished_copy(finished, tmp_path / "run")), storage.v1.load
+
+    def fail_on_the_newest(path):
+        if path.name == "12":
+            raise error
+        return load(path)
+
+    monkeypatch.setattr(storage.v1, "load", fail_on_the_newest)
+    with pytest.raises(UserError, match="checkpoints/12, which is left as it is"):
+        checkpoints.load_newest(run)
+    assert run.saved_steps() == [12, 11]
+
+
+def test_swapped_values_are_noticed(tmp_path):
+    a, b = np.float32([1, 2, 3]), np.float32([4, 5, 6])
+    for index, changed in enumerate([{"a": a[::-1].copy(), "b": b}, {"a": b, "b": a}]):
+        storage.save(tmp_path / str(index), changed)
+        with pytest.raises(storage.DamageError):
+            storage.load(tmp_path / str(index), storage.checksum({"a": a, "b": b}))
+
+
+def test_a_run_with_no_checkpoint_yet_is_not_overwritten(finished, train, mffl, tmp_path):
+    run = unfinished_copy(finished, tmp_path / "run")
+    shutil.rmtree(run / "checkpoints")
+    code, _, err = mffl(*train, run, "--config.seed=5")
+    assert code == 2 and "seed: 220 -> 5" in err
+    assert losses(run) == losses(finished) and describe_model(run) == describe_model(finished)
+
+
+def test_nohup_keeps_a_run_going_when_its_terminal_closes():
+    previous = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with loop._deferred_signals() as received:
+            signal.raise_signal(signal.SIGHUP)
+    finally:
+        signal.signal(signal.SIGHUP, previous)
+    assert not received
+
+
+def test_eval_says_which_part_it_scored_and_can_score_all_from_the_files_themselves(finished, tiny, mffl, tmp_path):
+    for seed in range(20):
+        for folder in ("loose", "given/test"):
+            save_image(tmp_path / folder / CLASSES[seed % 2] / f"{seed}.png", picture(500 + seed))
+
+    def scored(folder, split):
+        report = tmp_path / f"{folder}-{split}"
+        _, out, _ = mffl(
+            "eval", finished, f"--config.data.source={tmp_path / folder}", "--split", split, "--out", report
+        )
+        predictions = read_predictions(report)
+        return out, predictions.probabilities[np.argsort(predictions.names)]
+
+    assert "test split alone: 4 of the dataset's 20 examples" in scored("loose", "test")[0]
+    out, whole = scored("loose", "all")
+    assert "on 20 examples" in out and "alone" not in out
+    np.testing.assert_allclose(whole, scored("given", "test")[1], atol=1e-6)
+    assert (
+        "trained or chosen on 15 of these 22"
+        in mffl("eval", finished, *tiny[:2], "--split", "all", "--out", tmp_path / "own")[2]
+    )
+
+
+def test_a_model_knows_its_training_clips_in_other_bytes_and_after_export(finished, train, tiny, mffl, tmp_path):
+    data, exported = shutil.copytree(tiny[1].partition("=")[2], tmp_path / "data"), tmp_path / "a.safetensors"
+    frames = [frame.pixels() for frame in read_frames(data / "train/fire/1.mp4")]
+    save_video(data / "test/fire/again.mp4", [picture(77), *(frame[:, ::-1] for frame in frames)])
+    assert mffl("export", finished, "--format", "pytorch", "--out", exported)[0] == 0
+    assert mffl("convert", exported, "--out", tmp_path / "back")[0] == 0
+    for command in (
+        ["eval", finished],
+        ["eval", finished, "--split", "all"],
+        ["eval", tmp_path / "back", "--config", "finetune"],
+        [*train, tmp_path / "next", f"--config.init.weights={exported}"],
+    ):
+        code, _, err = mffl(*command, f"--config.data.source={data}")
+        assert code == 2 and "trained or chosen on" in err and "test/fire/again.mp4" in err
 
 
 def test_a_full_disk_keeps_what_was_saved(finished, train, mffl, tmp_path):

@@ -1,5 +1,6 @@
 """What each release stored still opens. tests/stored has a tiny run of each, on synthetic clips, with its dataset."""
 
+import contextlib
 import shutil
 import subprocess
 import sys
@@ -7,8 +8,13 @@ import sys
 import numpy as np
 import pytest
 
-from mffl_jax.evaluation.report import read_predictions
+from mffl_jax.config import load_config
+from mffl_jax.datasets.dataset import open_dataset
+from mffl_jax.errors import UserError
+from mffl_jax.evaluation.report import read_metrics, read_predictions
+from mffl_jax.experiments.sweep import plan
 from mffl_jax.run_folder import RunFolder
+from tests import first_format
 from tests.support import ROOT
 
 
@@ -64,3 +70,32 @@ from mffl_jax.media.finding import find_files, media_files
 assert Detector is mffl_jax.Detector and layouts.Example is Example and mffl_jax.data.builder.FireBuilder is FireBuilder
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize("make", first_format.DIGESTS)
+def test_a_source_is_labelled_and_split_again_as_its_run_found_it(make, tmp_path):
+    data, digest = load_config("finetune", [f"--config.data.source={make(tmp_path)}"]).data, first_format.DIGESTS[make]
+    assert open_dataset(data, [digest]).digest == digest
+    with contextlib.suppress(UserError):
+        assert open_dataset(data).digest != digest
+
+
+def test_a_stored_run_keeps_a_split_that_leaks_and_so_does_the_rest_of_its_sweep(run, mffl, tmp_path):
+    source, digest = first_format.mirrored(tmp_path / "source"), first_format.DIGESTS[first_format.mirrored]
+    run = shutil.copytree(run, tmp_path / "sweeps/runs/any")
+    before = RunFolder(run).status["dataset"]
+    for file in (run / "run.json", run / "model/model.json", run / "config.json"):
+        file.write_text(
+            file.read_text().replace(before, digest).replace('"source": "dataset"', f'"source": "{source}"')
+        )
+    settings = [*SETTINGS, f"--config.data.source={source}"]
+    assert mffl("eval", run, "--out", tmp_path / "report")[0] == 0
+    assert read_metrics(tmp_path / "report")["dataset"]["digest"] == digest
+    for _ in range(2):  # the first rewrites run.json
+        assert mffl("train", "--config", "demo", *settings, "--workdir", run)[0] == 0
+    assert [list(runs[0].kept) for _, runs in plan("demo", tmp_path / "sweeps", settings).runs] == [[digest]] * 3
+
+    (source / "fire/1.ppm").unlink()
+    code, _, err = mffl("train", "--config", "demo", *settings, "--workdir", run)
+    assert code == 2 and "dataset has changed" in err
+    assert mffl("train", "--config", "demo", *settings, err.split()[-1], "--workdir", run)[0] == 0

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from multiprocessing import resource_tracker
 
 import grain
 import numpy as np
@@ -59,6 +60,7 @@ def training_batches(
     threads = 1 if workers else core_count()
     iterable = batches.to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads))
     if workers:
+        _start_resource_tracker()
         # Grain reads absl's flags, which nothing else parses.
         flags.FLAGS.mark_as_parsed()
         iterable = iterable.mp_prefetch(
@@ -66,6 +68,15 @@ def training_batches(
         )
     with closing(iter(iterable)) as iterator:
         yield from map(_out_of_shared_memory, iterator) if workers else iterator
+
+
+def _start_resource_tracker() -> None:
+    """Python's helper for shared memory outlasts Ctrl-C and SIGTERM itself, and SIGHUP only if it inherits a block."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
+    try:
+        resource_tracker.ensure_running()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _out_of_shared_memory(batch: Batch) -> Batch:

@@ -98,8 +98,8 @@ def _check_unlabelled(labels: dict[Path, Path], found: Sequence[Path]) -> None:
     unlabelled = [image for image, file in labels.items() if not file.is_file()]
     for image in unlabelled:
         for guess in (labels[image], labels[image].with_name(f"{image.name}.txt")):
-            if file := spare.get(str(guess).lower()):
-                raise UserError(f"{file} seems to hold the boxes of {image.name}. Name it {labels[image].name}.")
+            if stray := spare.get(str(guess).lower()):
+                raise UserError(f"{stray} seems to hold the boxes of {image.name}. Name it {labels[image].name}.")
     if unlabelled:
         _log.warning("%d images have no label file and count as normal, such as %s.", len(unlabelled), unlabelled[0])
 

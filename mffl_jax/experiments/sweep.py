@@ -15,7 +15,7 @@ from mffl_jax.datasets.dataset import check_fold, format_one_digest
 from mffl_jax.errors import UserError
 from mffl_jax.evaluation.report import scalar_metrics
 from mffl_jax.experiments.sweep_definition import Row, Sweep
-from mffl_jax.files import datasets_folder, local_path
+from mffl_jax.files import check_homes, local_path
 from mffl_jax.run_folder import RunFolder
 from mffl_jax.training.claim import result_fields
 from mffl_jax.training.loop import train
@@ -44,8 +44,8 @@ class Plan:
 
 
 def plan(name: str, workdir: Path, overrides: Sequence[str] = (), seeds: int | None = None, only: str = "") -> Plan:
-    # A URL is refused here, and not once for each run.
-    workdir, _ = local_path(workdir), datasets_folder()
+    check_homes()
+    workdir = local_path(workdir)
     sweep: Sweep = load_definition(name, "configs/sweeps", "get_sweep", Sweep)
     _check(sweep, name, overrides)
     rows = [row for row in sweep.rows if only.lower() in row.label.lower()]

@@ -24,7 +24,7 @@ from mffl_jax.errors import UserError
 from mffl_jax.evaluation.evaluate import classifier_for, predict_split
 from mffl_jax.evaluation.report import has_report, read_metrics, write_report
 from mffl_jax.evaluation.seen import check_unseen, provenance_after
-from mffl_jax.files import datasets_folder, local_path, remove
+from mffl_jax.files import check_homes, local_path, remove
 from mffl_jax.inference.classifier import Classifier
 from mffl_jax.labels.names import STANDARD_CLASSES
 from mffl_jax.own_config import read_own_code
@@ -57,8 +57,9 @@ def train(config: ConfigDict, workdir: Path, kept: Collection[str] = ()) -> tupl
 
     A new run takes a dataset whose digest is in `kept`, if its source gives one: see `open_dataset`.
     """
-    # A URL is refused before any work.
-    run, _, _ = RunFolder(workdir), datasets_folder(), local_path(config.data.source, "The source")
+    check_homes()
+    local_path(config.data.source, "The source")
+    run = RunFolder(workdir)
     devices.enable_compilation_cache()
     check_batch_size(config.train, jax.device_count())
     planned = model_spec(config, STANDARD_CLASSES)

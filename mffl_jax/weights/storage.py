@@ -59,7 +59,9 @@ def arguments(tree: Any) -> Any:
 
 def save(folder: Path, tree: Any) -> None:
     alone, registry = _handlers()
-    handler = ocp.CompositeCheckpointHandler(handler_registry=registry)
+    handler = ocp.CompositeCheckpointHandler(
+        composite_options=ocp.CompositeOptions(multiprocessing_options=alone), handler_registry=registry
+    )
     with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
         checkpointer.save(folder, args=arguments(tree))
 
