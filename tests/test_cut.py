@@ -83,6 +83,7 @@ def test_sources_stay_in_one_split_and_the_result_builds_as_it_is(tmp_path, cut)
         ("a.mp4,fire,5,2", "labels0.csv:1: the span ends at 2 s"),
         ("a.mp4,fire,soon,2", "labels0.csv:1: the start 'soon'"),
         ('a.mp4,fire,0,"1,500"', "thousands or decimals"),
+        ("a.mp4;fire;0,5;1.500", "thousands or decimals"),
         ("a.mp4,../up,0,2", "cannot name a folder"),
         ("a.mp4,fire,01:30:00,02:00:00", "lasts 8.0 s, but is labelled from 5400"),
         ("a.mp4,fire,00:00:00,00:01:00", "lasts 8.0 s, but is labelled from 0 to 60 s"),

@@ -124,7 +124,7 @@ def test_yolo_splits_may_come_from_data_yaml(tmp_path, keys, splits):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"data.yaml": ""}, "No data.yaml or classes.txt"),
+        ({"data.yaml": "train: images"}, "No data.yaml or classes.txt"),
         ({"data.yaml": "names: ['0', '1']"}, "None of the boxes' names"),
         ({"data.yaml": "names: [fire, smoke_2]"}, "'smoke_2' may be"),
         ({"labels/a.txt": "1" + BOX}, "a.txt:1"),

@@ -110,7 +110,7 @@ def _class_depths(root: Path, folders: dict[Path, tuple[str, ...]]) -> dict[Path
 
 
 def _label(folder: Path, written: str, names: dict[int, str]) -> str:
-    if printable(written) != written:
+    if "\\udc" in printable(written):
         raise UserError(
             f"The name of the class folder {printable(written)} is not UTF-8, and its encoding cannot be told for "
             "sure. Rename it. If it is in an archive, unpack that with a tool that knows the encoding."

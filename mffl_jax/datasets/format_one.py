@@ -15,10 +15,10 @@ from mffl_jax.datasets.layouts import Example, source_by_name, split_of_list
 from mffl_jax.errors import UserError
 from mffl_jax.labels.lists import locate, read_cells
 from mffl_jax.labels.names import STANDARD_CLASSES, plain_name, split_name
-from mffl_jax.labels.numbering import NUMBER
 from mffl_jax.labels.text import read_text
 from mffl_jax.media.finding import find_files, is_media
 
+_NUMBER = re.compile(r"[-+]?\d{1,9}([.,]0*)?")
 _NORMAL = ("nofiresmoke", "nofire", "nonfire", "notfire", "nonfireimages", "default", "neutral", "negative")
 _SYNONYMS = {**dict.fromkeys(_NORMAL, "normal"), "fireimages": "fire"}
 
@@ -34,7 +34,7 @@ def list_examples(root: Path, lists: Sequence[str], classes: Sequence[str]) -> l
 
 
 def _class(written: str, classes: Sequence[str] = ()) -> str:
-    name = plain_name(classes[int(re.split("[.,]", written)[0])] if classes and NUMBER.fullmatch(written) else written)
+    name = plain_name(classes[int(re.split("[.,]", written)[0])] if classes and _NUMBER.fullmatch(written) else written)
     return _SYNONYMS.get("".join(filter(str.isalnum, name)), name)
 
 

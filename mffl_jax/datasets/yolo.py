@@ -14,7 +14,7 @@ from mffl_jax.errors import UserError
 from mffl_jax.labels.boxes import class_of, label_file, read_boxes
 from mffl_jax.labels.names import STANDARD_CLASSES, class_name, split_name
 from mffl_jax.labels.numbering import names_in
-from mffl_jax.labels.text import read_lines
+from mffl_jax.labels.text import read_lines, read_text
 from mffl_jax.media.finding import find_files, is_media
 
 _log = logging.getLogger(__name__)
@@ -119,7 +119,7 @@ def _declared_splits(root: Path, images: Sequence[Path]) -> dict[Path, str]:
     homes = {parent for folder in {image.parent for image in images} for parent in folder.parents}
     for file in sorted(file for home in homes if home.is_relative_to(root) for file in home.glob("[!.]*.y*ml")):
         try:
-            content = dict(yaml.load("".join(read_lines(file)), yaml.BaseLoader))
+            content = dict(yaml.load(read_text(file)[0], yaml.BaseLoader))
         except (yaml.YAMLError, TypeError, ValueError):
             continue  # some other tool's file; `names_in` refuses a broken one that has names
         for key, value in content.items():

@@ -8,7 +8,7 @@ import yaml
 
 from mffl_jax.errors import UserError
 from mffl_jax.labels.names import class_name
-from mffl_jax.labels.text import read_lines
+from mffl_jax.labels.text import UNSURE, read_lines, read_text
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the frame's width and height
 
@@ -21,8 +21,11 @@ class NamedBox:
 
 def read_box_names(file: Path) -> list[str]:
     """From a data.yaml, whose `names` are a list or a table by number."""
+    text, sure = read_text(file)
     try:
-        names = yaml.load("".join(read_lines(file)), yaml.BaseLoader)["names"]
+        names = yaml.load(text, yaml.BaseLoader)["names"]
+        if not (sure or str(names).isascii()):
+            raise UserError(f"{file} {UNSURE}")
         return [
             class_name(name)
             for name in (names if isinstance(names, list) else (names[str(i)] for i in range(len(names))))

@@ -135,4 +135,5 @@ def locate(home: Path, written: str, folders: bool = False) -> Path | None:
     exists = os.path.exists if folders else os.path.isfile
     # Windows writes backslashes, and macOS writes accents apart from their letters.
     spellings = (written, *(unicodedata.normalize(form, written.replace("\\", "/")) for form in ("NFC", "NFD")))
-    return next((home / spelling for spelling in spellings if exists(home / spelling)), None)
+    # Names on disk are UTF-8, whatever the locale.
+    return next(filter(exists, (home / os.fsdecode(spelling.encode()) for spelling in spellings)), None)

@@ -29,7 +29,7 @@ _SPLIT_SYNONYMS = {
 def class_name(text: str) -> str:
     """One spelling for a class, whatever its letter case or the dataset's word for "normal"."""
     name = plain_name(text)
-    letters = "".join(filter(str.isalnum, name))
+    letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name)))
     return next((known for known, spellings in _SPELLINGS.items() if spellings.fullmatch(letters)), name)
 
 
@@ -54,4 +54,6 @@ def ordered_classes(names: Iterable[str]) -> tuple[str, ...]:
 
 def printable(name: str) -> str:
     """A file name whose bytes are not UTF-8, made fit for text files."""
+    # Under an ASCII locale, even the bytes of a name in UTF-8 arrive escaped.
+    name = name.encode(errors="surrogateescape").decode(errors="surrogateescape")
     return name.encode(errors="backslashreplace").decode()

@@ -8,16 +8,17 @@ from pathlib import Path
 from mffl_jax.errors import UserError
 from mffl_jax.labels.boxes import read_box_names
 from mffl_jax.labels.lists import Row
-from mffl_jax.labels.names import STANDARD_CLASSES, class_name
+from mffl_jax.labels.names import STANDARD_CLASSES, class_name, split_name
 from mffl_jax.labels.text import UNSURE, read_lines, read_text
 from mffl_jax.media.finding import is_media
 
 _log = logging.getLogger(__name__)
-NUMBER = re.compile(r"[-+]?\d{1,9}([.,]0*)?")
+NUMBER = re.compile(r"[-+]?\d{1,9}([.,]\d*)?([eE][-+]?\d\d?)?")
 _NAMES_FILE = re.compile(
     r"(?i)_?(class(es|[-_]?(ind|index|ids?|names?|list|map))|synset(s|_words)|label(s|[-_]?(map|names))|categories|names)"
     r"\.(txt|csv|tsv)|[^.].*\.(names|labels|ya?ml)"
 )
+_CONTROL = re.compile(r"[\x00-\x1f]")
 _NUMBER_FIRST = re.compile(r"(?P<number>\d+)[\s,;:=]+(?P<name>.+)")
 _NUMBER_LAST = re.compile(r"(?P<name>.+?)[\s,;:=]+(?P<number>\d+)")
 
@@ -39,7 +40,11 @@ def labels_of(rows: Sequence[Row], classes: Sequence[str], default: Sequence[str
 
 def label_of(row: Row, names: Names) -> str:
     written = row.cells["label"]
-    if re.fullmatch(r"(?i)nan|n/?a|null|[-?]+|#[A-Z/0]+[!?]?", written):
+    if (
+        re.fullmatch(r"(?i)nan|n/?a|null|[-?]+|#[A-Z/0]+[!?]?", written)
+        or split_name(written)
+        or _CONTROL.search(written)
+    ):
         raise UserError(f"{row.place}: the label is {written!r}. Give the row a class, or remove it.")
     if not (row.sure or written.isascii()):
         raise UserError(f"{row.place}: the label reads as {written!r}, but the file {UNSURE}")
@@ -47,13 +52,13 @@ def label_of(row: Row, names: Names) -> str:
         if names and class_name(written) not in map(class_name, names.values()):
             raise UserError(f"{row.place}: label {written!r} is not one of {', '.join(names.values())}.")
         return class_name(written)
-    number = int(re.split("[.,]", written)[0])
+    number = float(written.replace(",", "."))
     if number not in names:
         raise UserError(
-            f"{row.place}: label {number}, but there are {len(names)} classes ({_shown(names)}). Labels count from "
+            f"{row.place}: label {number:g}, but there are {len(names)} classes ({_shown(names)}). Labels count from "
             f"{min(names, default=0)}; data.classes (--classes) gives them other names, from 0."
         )
-    return class_name(names[number])
+    return class_name(names[int(number)])
 
 
 def names_in(folders: Iterable[Path]) -> Names:
@@ -76,8 +81,11 @@ def names_in(folders: Iterable[Path]) -> Names:
 def _read_names(file: Path) -> Names:
     """Nothing, if the file turns out to be something else."""
     text, _ = read_text(file)
-    if file.suffix.lower() in (".yaml", ".yml"):
-        return dict(enumerate(read_box_names(file))) if re.search(r"(?m)^\W*names\b", text) else {}
+    is_yaml = file.suffix.lower() in (".yaml", ".yml")
+    if not text.strip() and (not is_yaml or file.stem == "data"):
+        raise UserError(f"{file} is empty, so it does not name the numbers. Fill it, or remove it.")
+    if is_yaml:
+        return dict(enumerate(read_box_names(file))) if re.search(r"(?i)(^|[\r\n{,])\W*names\W*:", text) else {}
     if any(is_media(Path(word)) for word in re.split(r'[,;|\s"]+', text)):
         return {}
     lines = [line.replace('"', "").strip(" \t\r\n,;") for line in read_lines(file) if not line.startswith("#")]

@@ -33,6 +33,7 @@ def read_spans(
     sources: dict[Path, str] = {}
     for index, table in enumerate(tables):
         rows = read_table(table, ("path", "label", "start", "end"), folders)
+        _check_points(rows)
         for row, label in zip(rows, labels_of(rows, classes), strict=True):
             video, start, end = row.path.resolve(), _seconds(row, "start"), _seconds(row, "end")
             if end <= start:
@@ -53,6 +54,18 @@ def check_span_ends(path: Path, spans: Sequence[Span], duration: float) -> None:
             raise UserError(
                 f"{path} lasts {duration:.1f} s, but is labelled from {span.start:g} to {span.end:g} s. Times are "
                 "seconds, mm:ss or hh:mm:ss. Are these frame numbers, or has a spreadsheet turned 0:02 into 00:02:00?"
+            )
+
+
+def _check_points(rows: Sequence[Row]) -> None:
+    """1.500 may be thousands where other times have a decimal comma, or are not padded with zeros."""
+    times = {row.cells[column]: row for row in rows for column in ("start", "end")}
+    commas, whole = any("," in time for time in times), any(re.fullmatch(r"[1-9]\d*", time) for time in times)
+    for time, row in times.items():
+        if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", time) and (commas or (whole and time.endswith("0"))):
+            raise UserError(
+                f"{row.place}: the point in {time!r} may mark thousands or decimals. Write {time.replace('.', '')} or "
+                f"{time}0."
             )
 
 

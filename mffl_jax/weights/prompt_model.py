@@ -38,7 +38,8 @@ def read_prompts(name: str = "default") -> Prompts:
     for label, texts in classes.items() if isinstance(classes, dict) else ():
         if not (isinstance(texts, list) and texts and all(isinstance(text, str) and text.strip() for text in texts)):
             raise UserError(f'{path}: the class {label} needs a list of prompts, like ["fog", "clouds"].')
-        prompts.setdefault(class_name(label), []).extend(template.replace("{}", text) for text in texts)
+        sentences = (" ".join(template.replace("{}", text).split()) for text in texts)
+        prompts.setdefault(class_name(label), []).extend(sentences)
     if "normal" not in prompts or len(prompts) < 2:
         raise UserError(f"{path} needs a [classes] table with prompts for normal and at least one other class.")
     return {label: prompts[label] for label in ordered_classes(prompts)}
