@@ -15,6 +15,7 @@ from mffl_jax.errors import UserError, redact
 COMMANDS = {
     "predict": "Find fire and smoke in images, videos and folders",
     "watch": "Turn live streams into alarm events",
+    "score": "Count the alarms found, missed, late and false on labelled footage",
     "calibrate": "Choose an alarm threshold from quiet footage",
     "train": "Build the data if needed, train or resume, test and report",
     "eval": "Report on a model's results on a split",

@@ -25,8 +25,9 @@ def colour_model():
 
 
 def scene(colour=None, box=(0, 0, 1, 1), height=36, width=64):
-    """Grey, with `colour` in the box (left, top, right, bottom)."""
+    """Grey stripes, so that it is not blank, with `colour` in the box (left, top, right, bottom)."""
     frame = np.full((height, width, 3), 100, np.uint8)
+    frame[np.arange(height) * 12 // height % 2 == 1] = 130
     if colour:
         frame[round(box[1] * height) : round(box[3] * height), round(box[0] * width) : round(box[2] * width)] = colour
     return frame

@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -5,6 +6,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+from mffl_jax.weights.folder import save_model
+from tests.colour_model import colour_model
 from tests.support import picture, save_video
 
 jax.config.update("jax_num_cpu_devices", 2)
@@ -54,5 +57,21 @@ def mffl(capsys):
         capsys.readouterr()
         code = main([str(argument) for argument in arguments])
         return code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    save_model(folder := tmp_path_factory.mktemp("model") / "colours", colour_model())
+    return folder
+
+
+@pytest.fixture
+def predict(mffl, model):
+    def run(*arguments, output="--json", code=0):
+        result = mffl("predict", *arguments, "--model", model, output)
+        assert result[0] == code, result
+        return [json.loads(line) for line in result[1].splitlines()]
 
     return run

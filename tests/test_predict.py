@@ -1,15 +1,13 @@
 import json
-import math
-import statistics
-from types import SimpleNamespace
+from fractions import Fraction
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mffl_jax.detection.alarms import Tracker
-from mffl_jax.detection.calibrate import calibrate
+from mffl_jax.detection.annotate import claim_path
 from mffl_jax.detection.detector import Detector
 from mffl_jax.detection.tiles import region, tile_boxes
 from mffl_jax.detection.windows import split_windows
@@ -22,22 +20,6 @@ from tests.colour_model import GREEN, RED, colour_model, scene
 from tests.support import SMALL_VIT, picture, random_clips, random_model, save_image, save_video, spec_of
 
 EDGE = (0.8, 0.2, 1, 0.8)  # outside the centre crop
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    save_model(folder := tmp_path_factory.mktemp("model") / "colours", colour_model())
-    return folder
-
-
-@pytest.fixture
-def predict(mffl, model):
-    def run(*arguments, output="--json", code=0):
-        result = mffl("predict", *arguments, "--model", model, output)
-        assert result[0] == code, result
-        return [json.loads(line) for line in result[1].splitlines()]
-
-    return run
 
 
 def timeline(rows):
@@ -53,6 +35,8 @@ def test_a_fire_at_the_edge_is_found_unless_masked_and_outranks_smoke(tmp_path, 
         "end": None,
         "label": "fire",
         "probabilities": row["probabilities"],
+        "score": pytest.approx(1 - row["probabilities"]["normal"], abs=1e-6),
+        "box": pytest.approx(EDGE, abs=0.21),
     }
     assert list(row["probabilities"]) == ["normal", "fire", "smoke"] and sum(
         row["probabilities"].values()
@@ -90,9 +74,9 @@ def test_no_window_is_made_up_in_a_gap(tmp_path, predict, mffl, model):
     assert timeline(predict(path)) == [(0, 2, "normal"), (2, 3, "normal"), (7.5, 8, "smoke"), (8, 10, "smoke")]
     lines = [" ".join(line.split()) for line in mffl("predict", path, "--model", model)[1].splitlines()[1:]]
     assert lines == [
-        "0:00.0 - 0:03.0 normal 96%",
+        "0:00.0 - 0:03.0 normal 4% risk",
         "0:03.0 - 0:07.5 (no frames)",
-        "0:07.5 - 0:10.0 smoke 100%",
+        "0:07.5 - 0:10.0 smoke 100% risk",
         "ALARM: smoke from 0:07.5 to 0:10.0, peak 100%",
     ]
 
@@ -116,7 +100,7 @@ def test_a_name_that_is_not_utf_8_and_an_alarm_on_a_mostly_normal_image(tmp_path
     code, out, _ = mffl(
         "predict", tmp_path / "in", "--model", model, "--annotate", tmp_path / "out", "--threshold", 0.01
     )
-    assert code == 0 and "normal 96%, but ALARM" in out and len(list((tmp_path / "out").iterdir())) == 1
+    assert code == 0 and "fire 4% risk" in out and len(list((tmp_path / "out").iterdir())) == 1
 
 
 def test_outputs_that_are_not_finite_are_an_error_not_normal():
@@ -136,11 +120,17 @@ def test_annotated_copies_and_snapshots_show_where_the_fire_is(tmp_path, predict
     assert [(event["start"], event["end"]) for event in events] == [(None, None), (2, 4)]
     drawn = list(read_frames(tmp_path / "a-2.mp4"))
     assert len(list(read_frames(inputs[1]))) == len(drawn) == 40
-    for pixels in (drawn[-1].pixels(), next(read_frames(tmp_path / "a.jpg")).pixels()):
-        heat = pixels[..., 2].astype(int) - frame[..., 2]
-        assert heat[60:120, 280:].mean() > 40 and abs(heat[60:120, 100:200]).mean() < 5
     snapshot = next(read_frames(tmp_path / events[1]["snapshot"])).pixels()
-    assert abs(snapshot.astype(int) - frame).mean() < 3
+    for pixels in (drawn[-1].pixels(), next(read_frames(tmp_path / "a.jpg")).pixels(), snapshot):
+        rows, columns = np.nonzero((pixels[..., [0, 2]] > 180).all(axis=-1) & (pixels[..., 1] < 80))
+        assert (columns.min() / 320, rows.min() / 180, columns.max() / 320, rows.max() / 180) == pytest.approx(
+            EDGE, abs=0.22
+        )
+        assert abs(pixels[60:120, 275:310].astype(int) - RED).mean() < 4  # the flame itself stays in view
+
+
+def test_two_annotations_of_one_name_never_share_a_file(tmp_path):
+    assert [claim_path(tmp_path, "yard", ".mp4").name for _ in range(2)] == ["yard.mp4", "yard-2.mp4"]
 
 
 @pytest.mark.parametrize("name", ["bcfsnet", "uniformerv2"])
@@ -151,7 +141,7 @@ def test_other_architectures_predict_and_annotate(tmp_path, mffl, name):
     save_model(tmp_path / "m", model)
     path = save_image(tmp_path / "a.png", picture(0, 100, 100))
     assert "fire" in mffl("predict", path, "--model", tmp_path / "m", "--annotate", tmp_path)[1]
-    assert abs(next(read_frames(tmp_path / "a.jpg")).pixels().astype(int) - picture(0, 100, 100))[30:].max() > 40
+    assert abs(next(read_frames(tmp_path / "a.jpg")).pixels().astype(int) - picture(0, 100, 100))[30:].max() > 100
 
 
 @given(st.integers(1, 400), st.integers(1, 400), st.integers(0, 6))
@@ -164,56 +154,62 @@ def test_tiles_cover_every_pixel(height, width, level):
 
 @given(st.lists(st.floats(0.01, 5), min_size=1, max_size=60))
 def test_every_frame_is_in_exactly_one_window_that_spans_it(steps):
-    frames = [Frame(time, 0.01, None) for time in np.cumsum([0, *steps]).round(3).tolist()]
+    frames = [Frame(time, 0.01, scene) for time in np.cumsum([0, *steps]).round(3).tolist()]
     windows = list(split_windows(frames))
     assert [frame for window in windows for frame in window.frames] == frames
     assert all(w.start <= frame.time < w.end <= w.start + 2.001 for w in windows for frame in w.frames)
 
 
 def test_a_window_of_high_speed_footage_holds_few_frames_spread_over_it():
-    (window,) = split_windows(Frame(i / 2000, 1 / 2000, None) for i in range(4000))
+    (window,) = split_windows(Frame(i / 2000, 1 / 2000, scene) for i in range(4000))
     assert len(window.frames) <= 256 and window.frames[-1].time > 1.98
 
 
-def windows(scores, source="a"):
-    """A negative score stands for smoke."""
-    for i, score in enumerate(scores):
-        probabilities = {"normal": 1 - abs(score), "fire": max(score, 0), "smoke": max(-score, 0)}
-        yield SimpleNamespace(source=source, start=2 * i, end=2 * i + 2, alarm=abs(score), probabilities=probabilities)
+def test_a_window_of_4k_at_120_frames_a_second_holds_only_what_is_needed():
+    large = np.broadcast_to(np.uint8(0), (2160, 3840, 3))
+    (window,) = split_windows((Frame(i / 120, 1 / 120, lambda: large) for i in range(240)), needed=4)
+    assert 4 <= len(window.frames) <= 16 and window.frames[-1].time > 1.8
 
 
 @pytest.mark.parametrize(
-    ("scores", "expected"),
+    ("frame", "options", "label"),
     [
-        ([0, 0.9, 0, 0, 0.9, 0], []),
-        ([0, 0.6, 0.9, 0, 0, 0], [("alarm", 2, 6, "fire", 0.9), ("end", 2, 6, "fire", 0.9)]),
-        ([0.6, 0.3, 0.6, 0.3, 0.1, 0.3, 0.1, 0.1], [("alarm", 0, 6, "fire", 0.6), ("end", 0, 12, "fire", 0.6)]),
-        (
-            [-0.9, -0.9, 0.6, -1],
-            [("alarm", 0, 4, "smoke", 0.9), ("alarm", 0, 6, "fire", 0.9), ("end", 0, 8, "fire", 1)],
-        ),
-        ([0, 0.4, 0.7], [("alarm", 4, 6, "fire", 0.7), ("end", 4, 6, "fire", 0.7)]),
+        (np.zeros((90, 160, 3), np.uint8), [], "unseen"),
+        (np.random.default_rng(0).normal(25, 6, (360, 640, 3)).clip(0).astype(np.uint8), [], "unseen"),
+        (cv2.putText(np.full((360, 640, 3), 90, np.uint8), "12:00:01", (9, 30), 0, 1, (255,) * 3, 2), [], "unseen"),
+        (scene(RED, EDGE), ["--ignore", "0,0,0.5,1", "--ignore", "0.5,0,1,1"], "unseen"),
+        (scene(GREEN, (0, 0, 1, 1)), [], "smoke"),
+        (scene(height=360, width=640) // 4 - 24, [], "normal"),
     ],
-    ids=["blips", "persistent", "hysteresis", "smoke turns to fire", "at the very end"],
+    ids=["black", "noise under a cover", "only a clock", "wholly masked", "flat smoke", "a dark scene"],
 )
-def test_the_alarm_rule(scores, expected):
-    tracker = Tracker(threshold=0.5, persistence=2)
-    events = [event for window in windows(scores) for event in tracker.update(window)] + tracker.close()
-    assert [(event.kind, event.start, event.end, event.label, event.peak) for event in events] == expected
+def test_unseen_replaces_only_normal(tmp_path, predict, frame, options, label):
+    (row,) = predict(save_image(tmp_path / "a.png", frame), *options)
+    assert (row["label"], row["box"] is None) == (label, label != "smoke")
 
 
-def test_calibration_meets_the_budget_and_says_what_the_hours_prove():
-    hour = [0.02] * 1800
-    hour[100:103], hour[900:903] = [0.8] * 3, [0.6] * 3
-    strict, loose = (calibrate(windows(hour), per_day, 2) for per_day in (1, 30))
-    assert 0.8 < strict.threshold < 0.82 and 0.6 < loose.threshold < 0.62
-    assert (strict.false_alarms, loose.false_alarms, strict.hours) == (0, 1, pytest.approx(1))
-    # Upper 95% Poisson limits for 0 and 1 events, from tables: 2.996 and 4.744.
-    assert (strict.per_day_at_most, loose.per_day_at_most) == pytest.approx((24 * 2.996, 24 * 4.744), rel=1e-3)
-    assert strict.hours_needed == pytest.approx(-24 * math.log(0.05))
-    assert calibrate(windows([0.7] * 1800), 30, 2).threshold > 0.7
-    with pytest.raises(UserError, match="--ignore"):
-        calibrate(windows([1.0] * 10, "steam.mp4"), 1, 2)
+def test_a_time_lapse_needs_the_same_persistence_and_gives_one_alarm(tmp_path, predict):
+    def alarms(*burning):
+        frames = [scene(RED if i in burning else None) for i in range(10)]
+        events = predict(save_video(tmp_path / "a.mp4", frames, rate=Fraction(1, 5)), output="--events")
+        return [(event["start"], event["raised"], event["end"]) for event in events]
+
+    assert (alarms(4, 5, 6, 7), alarms(4)) == ([(20, 25, 40)], [])
+
+
+@pytest.mark.parametrize(
+    ("name", "alarms", "last"),
+    [
+        ("flaring.mp4", [(0, "no input")], "normal"),
+        ("blinded.mp4", [(2, "unseen")], "unseen"),
+        ("slow5s.mp4", [(20, "quiet")], "normal"),
+        ("slow5s_blip.mp4", [], "normal"),
+    ],
+)
+def test_recorders_files(shared, predict, name, alarms, last):
+    path = shared / "inputs/recorders" / name
+    assert [(event["start"], event["ended_by"]) for event in predict(path, output="--events")] == alarms
+    assert predict(path)[-1]["label"] == last
 
 
 def test_calibrate_gives_a_threshold_at_which_predict_is_quiet(tmp_path, mffl, model, predict):
@@ -235,15 +231,3 @@ def test_prompt_files(tmp_path):
         path.write_text(text)
         with pytest.raises(UserError, match=message):
             read_prompts(str(path))
-
-
-@pytest.mark.slow
-def test_the_default_model_on_real_footage(shared):
-    videos = [
-        shared / "data/videos" / name
-        for name in ("fire/rubbish_pile.mp4", "smoke/distant_plume.mp4", "normal/snow_log.mp4")
-    ]
-    detector = Detector()
-    # The commonest label: in the plume's first window, fire and smoke are within a point of each other.
-    labels = [statistics.mode(result.label for result in detector.predict(video)) for video in videos]
-    assert labels == ["fire", "smoke", "normal"]

@@ -269,10 +269,11 @@ def test_a_run_that_learns_nothing_says_so_in_its_log_and_report(train, mffl, tm
         (0.90, 1.16, [0, 1, 2], ["did not fall"]),
         (0.97, 0.35, [0, 1, 1], []),
         (0.05, 0.06, [0, 1, 2], []),
-        (0.97, 0.35, [1, 1, 1], ["all 3 test examples fire"]),
+        (0.97, 0.35, [0, 2, 1], ["but 33% of the test examples"]),
+        (0.97, 0.35, [1, 1, 1], ["few sources", "all 30 test examples fire"]),
     ],
 )
 def test_the_signs_of_a_run_that_learned_nothing(first, last, predicted, expected):
-    predictions = Predictions("test", CLASSES, list("abc"), np.arange(3), np.eye(3)[predicted])
-    warnings = diagnose([first] * 45 + [last] * 45, predictions)
+    predictions = Predictions("test", CLASSES, list("abc") * 10, np.arange(30) % 3, np.eye(3)[predicted * 10])
+    warnings = diagnose([{"loss": loss, "accuracy": 0.8} for loss in [first] * 45 + [last] * 45], predictions)
     assert all(text in warning for text, warning in zip(expected, warnings, strict=True))

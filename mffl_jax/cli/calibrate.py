@@ -8,7 +8,9 @@ from mffl_jax.cli import detection
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    detection.add_paths(parser, "videos with no fire or smoke, or folders of them")
+    detection.add_paths(
+        parser, "videos with no fire or smoke, or folders; a folder's files are one camera's stills or segments"
+    )
     parser.add_argument(
         "--per-day",
         type=detection.positive_number,
@@ -24,10 +26,12 @@ def run(args: argparse.Namespace) -> None:
 
     from mffl_jax.detection.alarms import require_normal_class
     from mffl_jax.detection.calibrate import calibrate
+    from mffl_jax.detection.footage import by_folder, find_footage
 
     detector = detection.make_detector(args)
     require_normal_class(detector.spec.classes)
-    results = tqdm(detector.predict(*args.paths), unit="window", disable=None, leave=False)
+    footage = by_folder(find_footage(args.paths, detection.reading(args)), args.paths)
+    results = tqdm(detector.results(footage), unit="look", disable=None, leave=False)
     found = calibrate(results, args.per_day, args.persistence)
     if args.json:
         print(json.dumps(dataclasses.asdict(found)))

@@ -1,6 +1,7 @@
 """`mffl predict`."""
 
 import argparse
+import dataclasses
 import itertools
 import json
 import sys
@@ -12,7 +13,7 @@ from mffl_jax.cli.options import positive_int
 
 if TYPE_CHECKING:
     from mffl_jax.detection.alarms import Event, Gap
-    from mffl_jax.detection.detector import Result
+    from mffl_jax.detection.results import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,28 +23,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--events", action="store_true", help="print a JSON line for each alarm")
     detection.add_detector_options(parser)
     detection.add_alarm_options(parser)
-    parser.add_argument("--annotate", type=Path, metavar="DIR", help="write labelled copies with heat maps here")
+    parser.add_argument("--annotate", type=Path, metavar="DIR", help="write labelled copies with outlines here")
     parser.add_argument("--batch", type=positive_int, default=0, help="clips at a time (default: from the device)")
 
 
 def run(args: argparse.Namespace) -> int:
     from mffl_jax.detection.alarms import Event, Gap, require_normal_class, timeline
-    from mffl_jax.detection.annotate import Mark, write_annotated
-    from mffl_jax.detection.detector import Failure
-    from mffl_jax.detection.saliency import heat_mapper
+    from mffl_jax.detection.annotate import write_annotated
+    from mffl_jax.detection.footage import find_footage
+    from mffl_jax.detection.results import Failure
 
     if args.annotate:
         args.annotate.mkdir(parents=True, exist_ok=True)
     tracker, detector = detection.make_tracker(args), detection.make_detector(args, args.batch)
     if args.events or args.snapshots:
         require_normal_class(detector.spec.classes)
-    heat, failures = heat_mapper(detector), 0
-    for source, outcomes in itertools.groupby(detector.scan(dict.fromkeys(args.paths)), lambda outcome: outcome.source):
-        printer, marks, failure = _Printer(args), [], None
-        for item in timeline(outcomes, tracker):
+    scanned, failures = detector.scan(find_footage(dict.fromkeys(args.paths), detection.reading(args))), 0
+    for footage, outcomes in itertools.groupby(scanned, lambda pair: pair[0]):
+        printer, results, errors = _Printer(args), [], []
+        for item in timeline((outcome for _, outcome in outcomes), tracker):
             match item:
                 case Failure():
-                    failure = item
+                    errors.append(item.error)
                 case Gap():
                     printer.gap(item)
                 case Event():
@@ -51,14 +52,13 @@ def run(args: argparse.Namespace) -> int:
                 case _:
                     printer.result(item)
                     if args.annotate:
-                        evidence = None if item.label == "normal" else heat(item)
-                        marks.append(Mark(item.start, item.label, item.probabilities[item.label], item.box, evidence))
-        printer.finish(whole=failure is None)
-        if failure:
-            failures += 1
-            print(f"mffl: {failure.error}", file=sys.stderr)
-        if marks:
-            print(f"Wrote {write_annotated(Path(source), marks, args.annotate)}", file=sys.stderr)
+                        results.append(dataclasses.replace(item, frame=None))
+        printer.finish(whole=not errors or footage.path.is_dir())
+        failures += len(errors)
+        for error in errors:
+            print(f"mffl: {error}", file=sys.stderr)
+        if results:
+            print(f"Wrote {write_annotated(footage, results, args.annotate)}", file=sys.stderr)
     return 2 if failures else 0
 
 
@@ -67,7 +67,7 @@ class _Printer:
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._args, self._timeline = args, not (args.json or args.events)
-        self._stretch: tuple[float, float, str, float] | None = None
+        self._stretch: tuple[float, float, Result] | None = None
         self._alarms: list[Event] = []
         self._end: float | None = None
 
@@ -76,20 +76,17 @@ class _Printer:
             print(json.dumps(result.to_json()), flush=True)
         if not self._timeline:
             return
-        start, peak = result.start, result.probabilities[result.label]
+        start, peak = result.start, result
         if start is None or result.end is None:
-            # The likeliest class may be normal while fire and smoke together are likelier.
-            doubt = result.label == "normal" and result.alarm >= self._args.threshold
-            alarm = f", but ALARM: {result.alarm:.0%} that it is not" if doubt else ""
-            print(f"{result.source}: {result.label} {peak:.0%}{alarm}", flush=True)
+            print(f"{result.source}: {_caption(result)}", flush=True)
             return
         if self._end is None:
             print(result.source)
-        if self._stretch and self._stretch[2] == result.label:
-            start, peak = self._stretch[0], max(self._stretch[3], peak)
+        if self._stretch and self._stretch[2].label == result.label:
+            start, peak = self._stretch[0], max(self._stretch[2], result, key=_shown)
         else:
             self._flush()
-        self._stretch, self._end = (start, result.end, result.label, peak), result.end
+        self._stretch, self._end = (start, result.end, peak), result.end
 
     def gap(self, gap: "Gap") -> None:
         if self._timeline:
@@ -112,6 +109,7 @@ class _Printer:
             print(f"  {_clock(self._end)} - ?       (could not be read)")
         for alarm in self._alarms:
             picture = f", {alarm.snapshot}" if alarm.snapshot else ""
+            picture += ", then the picture went blank" if alarm.ended_by == "unseen" else ""
             print(
                 f"  ALARM: {alarm.label} from {_clock(alarm.start)} to {_clock(alarm.end)}, "
                 f"peak {alarm.peak:.0%}{picture}"
@@ -119,9 +117,19 @@ class _Printer:
 
     def _flush(self) -> None:
         if self._stretch:
-            start, end, label, peak = self._stretch
-            print(f"  {_clock(start)} - {_clock(end)}  {label:6} {peak:4.0%}", flush=True)
+            start, end, peak = self._stretch
+            print(f"  {_clock(start)} - {_clock(end)}  {_caption(peak)}", flush=True)
         self._stretch = None
+
+
+def _shown(result: "Result") -> float:
+    return result.probabilities[result.label] if result.score is None else result.score
+
+
+def _caption(result: "Result") -> str:
+    from mffl_jax.detection.annotate import caption
+
+    return caption(result)
 
 
 def _clock(seconds: float | None) -> str:

@@ -21,7 +21,7 @@ def count_rows(counts: Mapping[str, Mapping[str, int]], classes: Sequence[str]) 
 
 
 def print_report(folder: Path, metrics: Mapping[str, Any]) -> None:
-    from mffl_jax.evaluation.metrics import percent
+    from mffl_jax.pages import percent
 
     low, high = map(percent, metrics["accuracy_interval"])
     print(

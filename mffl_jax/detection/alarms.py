@@ -1,45 +1,20 @@
-"""Turns windows into alarm events, by a persistence rule with hysteresis."""
+"""The one decision rule: it turns looks into alarms, for files, stills and streams. It counts looks, not seconds."""
 
-import itertools
-import logging
-import re
-from collections.abc import Iterable, Iterator, Sequence
+import hashlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mffl_jax.detection.detector import Failure, Result
+from mffl_jax.detection.results import Failure, Result
 from mffl_jax.errors import UserError
-from mffl_jax.media.writing import encode_jpeg
+from mffl_jax.labels.boxes import Box
 
-_log = logging.getLogger(__name__)
+THRESHOLD, PERSISTENCE = 0.5, 2
 # An alarm holds until the odds fall to this share of the threshold's.
 _RELEASE_ODDS = 1 / 3
 _GAP_SECONDS = 0.5
-
-
-class Trigger:
-    """The rule alone: scores in, and whether an alarm is on."""
-
-    def __init__(self, threshold: float, persistence: int) -> None:
-        self.threshold, self._persistence = threshold, persistence
-        self._release = _RELEASE_ODDS * threshold / (1 - threshold + _RELEASE_ODDS * threshold)
-        self.loud = self._quiet = 0  # windows at the threshold, and the latest run of them under the release level
-
-    @property
-    def on(self) -> bool:
-        return self.loud >= self._persistence
-
-    def update(self, score: float) -> bool:
-        """Returns whether this window belongs to an alarm, or to one in the making."""
-        self._quiet = self._quiet + 1 if score < self._release else 0
-        if self._quiet >= (self._persistence if self.on else 1):
-            self.reset()
-        self.loud += score >= self.threshold
-        return bool(self.loud) and not self._quiet
-
-    def reset(self) -> None:
-        self.loud = self._quiet = 0
 
 
 @dataclass(frozen=True)
@@ -48,28 +23,36 @@ class Event:
     source: str
     start: float | None
     end: float | None
+    raised: float | None  # the time of the look that raised the alarm
     label: str
-    peak: float  # the highest probability that it is not normal
+    peak: float  # the highest score
+    box: Box | None
     snapshot: Path | None
-    quiet: bool = False  # it ended because the scene did, not because the input did
+    ended_by: str = ""  # "quiet", "unseen" or "no input"
 
     def to_json(self) -> dict[str, Any]:
-        ending = {"ended_by": "quiet" if self.quiet else "no input"} if self.kind == "end" else {}
-        fields = {"source": self.source, "start": self.start, "end": self.end, "class": self.label}
+        alarm_id = event_id(self.source, self.start)
         return {
             "event": self.kind,
-            **fields,
+            "id": event_id(alarm_id, self.kind, self.label),
+            "alarm_id": alarm_id,
+            **{name: getattr(self, name) for name in ("source", "start", "end", "raised")},
+            "class": self.label,
             "peak": round(self.peak, 6),
+            "box": self.box,
             "snapshot": self.snapshot and str(self.snapshot),
-            **ending,
+            **({"ended_by": self.ended_by} if self.ended_by else {}),
         }
 
 
-@dataclass
-class _Episode:
-    """The windows of one alarm so far."""
+def event_id(*identity: object) -> str:
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
+
+@dataclass
+class _Alarm:
     start: float | None
+    raised: float | None
     worst: Result
     end: float | None = None
     peak: float = 0.0
@@ -79,48 +62,82 @@ class _Episode:
 
 
 class Tracker:
-    """Follows one source."""
+    """Follows one source. An alarm starts at k loud looks of the last 2k - 1, and ends at k quiet ones in a row."""
 
-    def __init__(self, threshold: float, persistence: int, snapshots: Path | None = None) -> None:
-        self._trigger, self._snapshots = Trigger(threshold, persistence), snapshots
-        self._episode: _Episode | None = None
+    def __init__(
+        self,
+        threshold: float = THRESHOLD,
+        persistence: int = PERSISTENCE,
+        take_snapshot: Callable[[Result], Path | None] = lambda result: None,
+    ) -> None:
+        self._threshold, self._persistence, self._take_snapshot = threshold, persistence, take_snapshot
+        self._release = _RELEASE_ODDS * threshold / (1 - threshold + _RELEASE_ODDS * threshold)
+        self._recent: deque[Result] = deque(maxlen=2 * persistence - 1)  # while no alarm is on
+        self._alarm: _Alarm | None = None
+        self._quiet, self._blind = 0, False
+
+    @property
+    def suspicious(self) -> bool:
+        return bool(self._alarm or self._loud())
 
     def update(self, result: Result) -> list[Event]:
-        if not self._trigger.update(result.alarm):
-            return [] if self._trigger.on else self._finish(quiet=True)
-        episode = self._episode = self._episode or _Episode(result.start, result)
-        episode.end, episode.peak = result.end, max(episode.peak, result.alarm)
-        episode.worst = max(episode.worst, result, key=lambda one: (_alarm_class(one) == "fire", one.alarm))
-        return self._announce(episode) if self._trigger.on else []
+        self._blind = result.label == "unseen"
+        if self._blind:
+            # Smoke or heat may have blinded the camera, so this confirms a suspicion and clears nothing.
+            self._quiet = 0
+            return self._confirm_suspicion()
+        self._quiet = self._quiet + 1 if (result.score or 0) < self._release else 0
+        if self._alarm:
+            if self._quiet >= self._persistence:
+                return self._finish("quiet")
+            return [] if self._quiet else self._extend(self._alarm, [result])
+        self._recent.append(result)
+        return self._raise() if len(self._loud()) >= self._persistence else []
 
     def close(self) -> list[Event]:
-        """The input has ended or paused. An alarm in the making cannot wait for more windows, so it counts."""
-        self._trigger.reset()
-        return [*self._announce(self._episode), *self._finish(quiet=False)] if self._episode else []
+        """The input has ended, or the camera is offline."""
+        events = [*self._confirm_suspicion(), *self._finish("unseen" if self._blind else "no input")]
+        self._recent.clear()
+        self._quiet, self._blind = 0, False
+        return events
 
-    def _announce(self, episode: _Episode) -> list[Event]:
-        label = _alarm_class(episode.worst)
-        if episode.announced and (label != "fire" or episode.announced == "fire"):
+    def _loud(self) -> list[Result]:
+        return [look for look in self._recent if (look.score or 0) >= self._threshold]
+
+    def _confirm_suspicion(self) -> list[Event]:
+        """No look can follow, so a loud one counts by itself, unless a quiet one has answered it."""
+        unanswered = self._loud() and all((look.score or 0) >= self._release for look in self._since(self._loud()[-1]))
+        return self._raise() if unanswered else []
+
+    def _since(self, first: Result) -> list[Result]:
+        looks = list(self._recent)
+        return looks[next(place for place, look in enumerate(looks) if look is first) :]
+
+    def _raise(self) -> list[Event]:
+        looks = self._since(self._loud()[0])
+        self._alarm = _Alarm(looks[0].start, looks[-1].time, looks[0])
+        self._recent.clear()
+        return self._extend(self._alarm, [look for look in looks if (look.score or 0) >= self._release])
+
+    def _extend(self, alarm: _Alarm, looks: Sequence[Result]) -> list[Event]:
+        alarm.end, alarm.peak = looks[-1].end, max(alarm.peak, *(look.score or 0 for look in looks))
+        loud = [look for look in looks if (look.score or 0) >= self._threshold]
+        alarm.worst = max([alarm.worst, *loud], key=lambda look: (look.hazard == "fire", look.score))
+        if alarm.announced and (alarm.worst.hazard != "fire" or alarm.announced == "fire"):
             return []
-        episode.announced = label
-        return [self._event("alarm", episode)]
+        alarm.announced = alarm.worst.hazard
+        return [self._event("alarm", alarm)]
 
-    def _finish(self, quiet: bool) -> list[Event]:
-        episode, self._episode = self._episode, None
-        return [self._event("end", episode, quiet)] if episode and episode.announced else []
+    def _finish(self, reason: str) -> list[Event]:
+        alarm, self._alarm = self._alarm, None
+        return [self._event("end", alarm, reason)] if alarm else []
 
-    def _event(self, kind: str, episode: _Episode, quiet: bool = False) -> Event:
-        worst = episode.worst
-        if self._snapshots and episode.pictured is not worst:
-            path = unused_path(self._snapshots, f"{worst.source}-{worst.start or 0:.0f}", ".jpg")
-            try:
-                path.write_bytes(encode_jpeg(worst.frame, quality=90))
-                episode.pictured, episode.snapshot = worst, path
-            except OSError as error:
-                # A full disk must not silence an alarm.
-                _log.error("Could not save %s: %s", path, error.strerror)
-        label = _alarm_class(worst)
-        return Event(kind, worst.source, episode.start, episode.end, label, episode.peak, episode.snapshot, quiet)
+    def _event(self, kind: str, alarm: _Alarm, ended_by: str = "") -> Event:
+        worst = alarm.worst
+        if alarm.pictured is not worst:
+            alarm.pictured, alarm.snapshot = worst, self._take_snapshot(worst) or alarm.snapshot
+        times = (alarm.start, alarm.end, alarm.raised)
+        return Event(kind, worst.source, *times, worst.hazard, alarm.peak, worst.box, alarm.snapshot, ended_by)
 
 
 @dataclass(frozen=True)
@@ -133,14 +150,13 @@ class Gap:
 
 
 def timeline(outcomes: Iterable[Result | Failure], tracker: Tracker) -> Iterator[Result | Failure | Gap | Event]:
-    """One file's outcomes, with its gaps and alarm events in their places."""
+    """One file's or sequence's outcomes, with its gaps and alarm events in their places."""
     end = None
     for outcome in outcomes:
         if isinstance(outcome, Failure):
             yield outcome
             continue
-        if follows_gap(end, outcome):
-            yield from tracker.close()
+        if end is not None and outcome.start is not None and outcome.start > end + _GAP_SECONDS:
             yield Gap(outcome.source, end, outcome.start)
         end = outcome.end
         yield outcome
@@ -148,21 +164,6 @@ def timeline(outcomes: Iterable[Result | Failure], tracker: Tracker) -> Iterator
     yield from tracker.close()
 
 
-def follows_gap(previous_end: float | None, result: Result) -> bool:
-    """Whether a video has no frames between the last window and this one."""
-    return previous_end is not None and result.start is not None and result.start > previous_end + _GAP_SECONDS
-
-
 def require_normal_class(classes: Sequence[str]) -> None:
     if "normal" not in classes:
         raise UserError(f"Alarms need a class named normal, and this model has {', '.join(classes)}.")
-
-
-def unused_path(folder: Path, name: str, suffix: str) -> Path:
-    stem = re.sub(r"[^\w.-]+", "_", name)[-60:].lstrip("._-")
-    candidates = (folder / f"{stem}{f'-{n}' if n > 1 else ''}{suffix}" for n in itertools.count(1))
-    return next(path for path in candidates if not path.exists())
-
-
-def _alarm_class(result: Result) -> str:
-    return max((name for name in result.probabilities if name != "normal"), key=result.probabilities.__getitem__)

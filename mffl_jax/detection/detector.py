@@ -1,19 +1,23 @@
-"""Classifies images, videos and folders: the whole frame, for the whole duration."""
+"""Looks through images, videos and folders: the whole frame, for the whole duration."""
 
-import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from mffl_jax.detection.tiles import Box, cut_tiles, tile_boxes
+from mffl_jax.detection.alarms import THRESHOLD
+from mffl_jax.detection.blank import is_blank
+from mffl_jax.detection.footage import Footage, Reading, find_footage
+from mffl_jax.detection.results import Failure, Result
+from mffl_jax.detection.tiles import box_of_evidence, cut_tiles, enclosing, tile_boxes
 from mffl_jax.detection.windows import Window, split_windows
-from mffl_jax.inference.classifier import Classifier
-from mffl_jax.media.finding import media_files
+from mffl_jax.inference.classifier import Classifier, Output
+from mffl_jax.inference.saliency import make_saliency
+from mffl_jax.labels.boxes import Box
 from mffl_jax.media.preprocessing import gather, view_indices
-from mffl_jax.media.reading import Frame, MediaError, read_frames
+from mffl_jax.media.reading import Frame, MediaError
 from mffl_jax.parallel import one_ahead
 from mffl_jax.weights.folder import Model, load_model
 from mffl_jax.weights.prompt_model import prompt_model, read_prompts
@@ -22,39 +26,13 @@ _LAST_LOOK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Result:
-    """An image, or a window of a video, as its most alarming tile shows it."""
-
-    source: str
-    start: float | None
-    end: float | None
-    label: str
-    probabilities: dict[str, float]
-    alarm: float  # the highest probability, in any tile, that it is not normal
-    box: Box  # the tile
-    clip: np.ndarray = field(repr=False)  # what the network saw of it
-    frame: np.ndarray = field(repr=False)  # a whole frame, for a snapshot
-
-    def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("source", "start", "end", "label", "probabilities")}
-
-
-@dataclass(frozen=True)
-class Failure:
-    """A file that could not be read, or not to its end."""
-
-    source: str
-    error: MediaError
-
-
-@dataclass(frozen=True)
 class _Looks:
     source: str
-    start: float | None
-    end: float | None
+    times: tuple[float | None, float | None, float | None]  # the window's start, end and time
     boxes: list[Box]
     clips: np.ndarray  # [boxes, views, T, size, size, 3]
     frame: np.ndarray
+    blank: bool
 
     @property
     def batch(self) -> np.ndarray:
@@ -70,54 +48,62 @@ class Detector:
         prompts: str | Path = "default",
         tiles: int = 1,
         ignore: Sequence[Box] = (),
+        threshold: float = THRESHOLD,
         batch_size: int = 0,
         trust_code: bool = False,
     ) -> None:
-        """With no `model`, CLIP is matched against `prompts`. `tiles` and `ignore` are as in `mffl predict`."""
+        """With no `model`, the default one is used. The options are those of `mffl predict`."""
         if not isinstance(model, Model):
             model = prompt_model(read_prompts(str(prompts))) if model is None else load_model(model, trust_code)
         self.spec, self.classifier = model.spec, Classifier(model, batch_size)
-        self._tiles, self._ignore = tiles, tuple(ignore)
+        self._tiles, self._ignore, self._saliency = tiles, tuple(ignore), make_saliency(self.classifier)
+        # What is likelier than not keeps its name even under a high threshold, and what alarms is never "normal".
+        self._flagged = min(threshold, 0.5)
 
-    def predict(self, *paths: str | Path) -> Iterator[Result]:
+    @property
+    def frames_needed(self) -> int:
+        """From each window."""
+        return 2 * self.spec.preprocessing.num_frames * self.spec.preprocessing.test_views
+
+    def predict(self, *paths: str | Path, sequence: bool = False, interval: float | None = None) -> Iterator[Result]:
         """Raises MediaError at the first file that cannot be read whole."""
-        for outcome in self.scan(map(Path, paths)):
+        return self.results(find_footage(map(Path, paths), Reading(sequence or bool(interval), interval)))
+
+    def results(self, footage: Iterable[Footage]) -> Iterator[Result]:
+        for _, outcome in self.scan(footage):
             if isinstance(outcome, Failure):
                 raise outcome.error
             yield outcome
 
-    def scan(self, paths: Iterable[Path]) -> Iterator[Result | Failure]:
+    def scan(self, footage: Iterable[Footage]) -> Iterator[tuple[Footage, Result | Failure]]:
         """Carries on past files that cannot be read. Decoding runs beside the network."""
         nothing = np.zeros(0)
-        with one_ahead(self._read(paths)) as read:
-            groups = ((looks, nothing if isinstance(looks, Failure) else looks.batch) for looks in read)
-            for looks, probabilities in self.classifier.each(groups):
-                yield looks if isinstance(looks, Failure) else self._judge(looks, probabilities)
+        with one_ahead(self._read(footage)) as read:
+            groups = (((one, looks), nothing if isinstance(looks, Failure) else looks.batch) for one, looks in read)
+            for (one, looks), output in self.classifier.outputs(groups):
+                yield one, looks if isinstance(looks, Failure) else self._judge(looks, output)
 
     def classify(self, source: str, window: Window) -> Result:
         looks = self._look(source, window)
-        return self._judge(looks, self.classifier(looks.batch))
+        return self._judge(looks, next(self.classifier.outputs([(None, looks.batch)]))[1])
 
     def warm_up(self) -> None:
-        """Compiles for wide video now, so that a stream's first window does not wait for it."""
+        """Compiles for wide video now, so that neither a stream's first window nor its first fire waits for it."""
         frame = Frame(0.0, 1.0, lambda: np.zeros((9, 16, 3), np.uint8))
-        self.classify("", Window(0.0, 1.0, [frame, frame]))
+        looks = self._look("", Window(0.0, 1.0, [frame, frame]))
+        self._locate(looks, next(self.classifier.outputs([(None, looks.batch)]))[1], [0], 0)
 
-    def _read(self, paths: Iterable[Path]) -> Iterator[_Looks | Failure]:
-        for path in paths:
-            errors: list[OSError] = []
-            files = media_files(path, errors.append) if os.path.isdir(path) else [path]  # noqa: PTH112  # never raises
-            for refusal in errors:
-                yield Failure(refusal.filename, MediaError(f"{refusal.filename}: {refusal.strerror}."))
-            if not files and not errors:
-                yield Failure(str(path), MediaError(f"{path} has no images or videos in it."))
-            for file in files:
-                source = str(file)
-                try:
-                    for window in split_windows(read_frames(file)):
-                        yield self._look(source, window)
-                except MediaError as error:
-                    yield Failure(source, error)
+    def _read(self, footage: Iterable[Footage]) -> Iterator[tuple[Footage, _Looks | Failure]]:
+        errors: deque[MediaError] = deque()
+        for one in footage:
+            source = str(one.path)
+            try:
+                for window in split_windows(one.frames(errors.append), self.frames_needed):
+                    yield one, self._look(source, window)
+            except MediaError as error:
+                errors.append(error)
+            while errors:
+                yield one, Failure(source, errors.popleft())
 
     def _look(self, source: str, window: Window) -> _Looks:
         frames, firsts = window.frames, [0]  # each stretch that is judged runs from its first frame to the window's end
@@ -127,35 +113,60 @@ class Detector:
             firsts += [earlier] if 0 < earlier < len(frames) else []
         indices = np.stack([self._indices(first, len(frames)) for first in firsts])
         snapshot = frames[indices.max()].pixels()
-        boxes = tile_boxes(snapshot.shape[0], snapshot.shape[1], self._tiles)
+        boxes, blank = tile_boxes(snapshot.shape[0], snapshot.shape[1], self._tiles), True
 
         def tiles(index: int) -> np.ndarray:
+            nonlocal blank
             pixels = snapshot if index == indices.max() else frames[index].pixels()
+            blank = blank and is_blank(pixels, self._ignore)
             return cut_tiles(pixels, boxes, self._ignore, self.spec.preprocessing)
 
         clips = np.moveaxis(gather(indices, tiles), 3, 1)  # [stretches, boxes, views, T, size, size, 3]
-        return _Looks(source, window.start, window.end, boxes * len(firsts), np.concatenate(clips), snapshot)
+        times = (window.start, window.end, window.time)
+        return _Looks(source, times, boxes * len(firsts), np.concatenate(clips), snapshot, blank)
 
     def _indices(self, first: int, total: int) -> np.ndarray:
         """[views, T], among the frames from `first` on."""
-        options, preprocessing = self.spec.options, self.spec.preprocessing
+        preprocessing = self.spec.preprocessing
         if total == 1:
             # Its views would all be the same, and so would its frames to a network that takes each alone.
-            alone = self.spec.architecture == "mfflnet" and not options["mffl_blocks"]
+            alone = self.spec.architecture == "mfflnet" and not self.spec.options["mffl_blocks"]
             return np.zeros((1, 1 if alone else preprocessing.num_frames), int)
         return first + view_indices(total - first, preprocessing.num_frames, preprocessing.test_views)
 
-    def _judge(self, looks: _Looks, probabilities: np.ndarray) -> Result:
+    def _judge(self, looks: _Looks, output: Output) -> Result:
         classes = self.spec.classes
-        by_tile = probabilities.reshape(len(looks.boxes), -1, len(classes)).mean(axis=1)
-        if "normal" in classes:
-            alarms = 1 - by_tile[:, classes.index("normal")]
-            labels = [classes[index] for index in by_tile.argmax(axis=1)]
-            # Fire in one tile outranks smoke in another, however sure.
-            best = max(range(len(by_tile)), key=lambda i: (labels[i] == "fire", labels[i] != "normal", alarms[i]))
-            chosen, alarm = by_tile[best], float(alarms.max())
+        by_tile = output.probabilities.reshape(len(looks.boxes), -1, len(classes)).mean(axis=1).astype(float)
+        if "normal" not in classes:
+            chosen = by_tile.mean(axis=0)
+            return Result(
+                looks.source, *looks.times, classes[chosen.argmax()], self._named(chosen), None, None, looks.frame
+            )
+        normal = classes.index("normal")
+        scores, hazards = 1 - by_tile[:, normal], np.where(np.arange(len(classes)) == normal, 0, by_tile)
+        kinds, score = hazards.argmax(axis=1), round(float(scores.max()), 6)
+        flagged = np.flatnonzero(scores.round(6) >= self._flagged).tolist()
+        # The loudest tile gives the score, but fire in one tile outranks smoke in another, however sure.
+        best = max(
+            flagged or range(len(scores)), key=lambda i: (bool(flagged) and classes[kinds[i]] == "fire", scores[i])
+        )
+        chosen = hazards[best] * score / max(hazards[best].sum(), 1e-30)
+        chosen[normal] = 1 - score
+        label, box = "unseen" if looks.blank else "normal", None
+        if flagged:
+            alike = [best, *(i for i in flagged if i != best and kinds[i] == kinds[best])]
+            label, box = classes[kinds[best]], self._locate(looks, output, alike, int(kinds[best]))
+        return Result(looks.source, *looks.times, label, self._named(chosen), score, box, looks.frame)
+
+    def _named(self, probabilities: np.ndarray) -> dict[str, float]:
+        return dict(zip(self.spec.classes, probabilities.round(6).tolist(), strict=True))
+
+    def _locate(self, looks: _Looks, output: Output, tiles: Sequence[int], label: int) -> Box:
+        """From the model's own map if it makes one, or else from its gradient in the first few of the tiles."""
+        if output.evidence.size:
+            maps = output.evidence.reshape(len(looks.boxes), -1, *output.evidence.shape[1:]).max(axis=1)[..., label]
         else:
-            best, chosen, alarm = 0, by_tile.mean(axis=0), float("nan")
-        named = dict(zip(classes, (round(float(p), 6) for p in chosen), strict=True))
-        label, clip = classes[chosen.argmax()], looks.clips[best, 0]
-        return Result(looks.source, looks.start, looks.end, label, named, alarm, looks.boxes[best], clip, looks.frame)
+            tiles = tiles[:2]
+            maps = {i: self._saliency(looks.clips[i, 0], label) for i in tiles}
+        found = [box for i in tiles if (box := box_of_evidence(maps[i], looks.boxes[i]))]
+        return enclosing(found or [looks.boxes[i] for i in tiles])

@@ -14,6 +14,7 @@ _STRETCH = 1.15  # a tile may be squeezed by this much, if that saves another
 _OVERLAP = 1.2  # finer tiles are this much larger than their pitch, so that a fire on a seam is whole in one
 _MOST_IN_A_LINE = 16
 MASK_GREY = 114
+_LEAST_EVIDENCE, _SHARE_OF_PEAK = 0.1, 0.5
 
 
 def tile_boxes(height: int, width: int, level: int) -> list[Box]:
@@ -40,6 +41,21 @@ def region(frame: np.ndarray, box: Box) -> np.ndarray:
     height, width = frame.shape[:2]
     left, top = min(round(box[0] * width), width - 1), min(round(box[1] * height), height - 1)
     return frame[top : max(round(box[3] * height), top + 1), left : max(round(box[2] * width), left + 1)]
+
+
+def box_of_evidence(evidence: np.ndarray, tile: Box) -> Box | None:
+    """Around the cells of a tile's [h, w] map that have a good part of its highest value. None if that is low."""
+    if evidence.max() < _LEAST_EVIDENCE:
+        return None
+    rows, columns = np.nonzero(evidence >= _SHARE_OF_PEAK * evidence.max())
+    cells = np.array([[columns.min(), rows.min()], [columns.max() + 1, rows.max() + 1]]) / evidence.shape[::-1]
+    left, top, right, bottom = (tile[:2] + cells * np.subtract(tile[2:], tile[:2])).ravel().tolist()
+    return left, top, right, bottom
+
+
+def enclosing(boxes: Sequence[Box]) -> Box:
+    left, top, right, bottom = zip(*boxes, strict=True)
+    return round(min(left), 4), round(min(top), 4), round(max(right), 4), round(max(bottom), 4)
 
 
 def cut_tiles(

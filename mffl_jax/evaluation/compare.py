@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import binomtest
 
+from mffl_jax import pages
 from mffl_jax.datasets.dataset import Dataset
 from mffl_jax.errors import UserError
-from mffl_jax.evaluation import pages
 from mffl_jax.evaluation.evaluate import Predictions
+from mffl_jax.evaluation.galleries import gallery
 from mffl_jax.evaluation.report import read_metrics, read_predictions
 from mffl_jax.run_folder import RunFolder
 
@@ -44,7 +45,7 @@ def compare(first: Path, second: Path, split: str) -> Comparison:
 def write_comparison(path: Path, comparison: Comparison) -> None:
     dataset = Dataset.if_present(comparison.dataset_folder)
     galleries = {
-        f"Only {right.run} is right, and {wrong.run} errs: {right.only_right.sum()}": pages.gallery(
+        f"Only {right.run} is right, and {wrong.run} errs: {right.only_right.sum()}": gallery(
             right.only_right, wrong.predictions, dataset
         )
         for right, wrong in (comparison.sides, comparison.sides[::-1])

@@ -1,36 +1,21 @@
 """The reports' plots, as PNG bytes."""
 
 import io
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.metrics import precision_recall
+from mffl_jax.pages import figure
 
 _MOST_POINTS = 200
 
 
-@contextmanager
-def _figure(png: io.BytesIO, width: float, height: float, panels: int = 1) -> Iterator[Any]:
-    # Matplotlib takes a second to import, which a run should not wait for before its first step.
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    # Class names are text, not TeX, and may have letters that the font lacks.
-    style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
-    with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore", category=UserWarning):  # type: ignore[arg-type]
-        figure = Figure((width, height), dpi=110, layout="constrained")
-        yield figure.subplots(1, panels)
-        figure.savefig(png, format="png")
-
-
 def confusion(matrix: np.ndarray, classes: Sequence[str]) -> bytes:
     shares, side = matrix / matrix.sum(axis=1, keepdims=True).clip(1), min(2.2 + 0.6 * len(classes), 20)
-    with _figure(png := io.BytesIO(), side + 0.3, side) as axes:
+    with figure(png := io.BytesIO(), side + 0.3, side) as axes:
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         for row, column in np.argwhere((matrix > 0) | (len(classes) <= 10)):
             share = shares[row, column]
@@ -43,7 +28,7 @@ def confusion(matrix: np.ndarray, classes: Sequence[str]) -> bytes:
 
 
 def precision_recall_curves(predictions: Predictions) -> bytes:
-    with _figure(png := io.BytesIO(), 4.6, 4) as axes:
+    with figure(png := io.BytesIO(), 4.6, 4) as axes:
         for label in np.unique(predictions.labels):
             precision, recall = precision_recall(predictions.labels == label, predictions.probabilities[:, label])
             name = f"{predictions.classes[label]} (AP {precision @ np.diff(recall, prepend=0):.3f})"
@@ -55,7 +40,7 @@ def precision_recall_curves(predictions: Predictions) -> bytes:
 
 def training_curves(histories: Mapping[str, Sequence[Mapping[str, Any]]]) -> bytes:
     """Training loss and validation accuracy, with a line for each named run."""
-    with _figure(png := io.BytesIO(), 9, 3.4, panels=2) as panels:
+    with figure(png := io.BytesIO(), 9, 3.4, panels=2) as panels:
         for axes, split, metric in zip(panels, ("train", "validation"), ("loss", "accuracy"), strict=True):
             for name, history in histories.items():
                 points = np.array([(row["step"], row[metric]) for row in history if row["split"] == split])

@@ -70,7 +70,3 @@ def precision_recall(is_class: np.ndarray, scores: np.ndarray) -> tuple[np.ndarr
     last_of_ties = np.flatnonzero(np.diff(scores[order], append=-np.inf))
     hits = is_class[order].cumsum()[last_of_ties]
     return hits / (last_of_ties + 1), hits / is_class.sum()
-
-
-def percent(value: float | None) -> str:
-    return "-" if value is None else f"{100 * value:.2f}"

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from mffl_jax import pages
 from mffl_jax.datasets.dataset import Dataset
 from mffl_jax.errors import UserError
-from mffl_jax.evaluation import figures, pages
+from mffl_jax.evaluation import figures, galleries
 from mffl_jax.evaluation.diagnosis import diagnose
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.metrics import confusion_matrix, summarize
@@ -27,7 +28,7 @@ def write_report(folder: Path, predictions: Predictions, dataset: Dataset, run: 
         "format_version": FORMAT_VERSION,
         "split": predictions.split,
         **summarize(confusion, classes),
-        "warnings": diagnose([row["loss"] for row in history if row["split"] == "train"], predictions),
+        "warnings": diagnose([row for row in history if row["split"] == "train"], predictions),
         "skipped_files": len(dataset.skipped),
         "crossing_copies": len(dataset.crossing_copies),
         "dataset": {"folder": str(dataset.folder), "digest": dataset.digest},
@@ -51,7 +52,7 @@ def write_report(folder: Path, predictions: Predictions, dataset: Dataset, run: 
             confusion=picture,
             curves=figures.training_curves({"": history}) if history else None,
             precision_recall=figures.precision_recall_curves(predictions),
-            galleries=pages.mistakes(predictions, dataset),
+            galleries=galleries.mistakes(predictions, dataset),
         )
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from mffl_jax import pages
 from mffl_jax.datasets.dataset import Dataset
-from mffl_jax.evaluation import figures, pages
+from mffl_jax.evaluation import figures, galleries
 from mffl_jax.evaluation.report import read_metrics, read_predictions
 from mffl_jax.experiments.sweep import Plan, Run
 from mffl_jax.experiments.sweep_definition import Row
@@ -131,5 +132,5 @@ def _details(row: Row, run: Run) -> dict[str, Any]:
         "metrics": metrics,
         "confusion": figures.confusion(np.array(metrics["confusion"]), predictions.classes),
         "precision_recall": figures.precision_recall_curves(predictions),
-        "galleries": pages.mistakes(predictions, Dataset.if_present(Path(metrics["dataset"]["folder"]))),
+        "galleries": galleries.mistakes(predictions, Dataset.if_present(Path(metrics["dataset"]["folder"]))),
     }

@@ -3,9 +3,10 @@
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
@@ -23,12 +24,19 @@ _FRAMES_ON_ACCELERATOR, _FRAMES_ON_CPU = 256, 8
 _LARGE_MATRIX = 2**19
 
 
+class Output(NamedTuple):
+    probabilities: Any  # [N, K]
+    evidence: Any  # [N, h, w, K] from 0 to 1 if the network sows such a map, or else empty
+
+
 def make_forward(spec: ModelSpec, runtime: Runtime) -> Any:
-    """Compiles `(variables, clips) -> probabilities`."""
+    """Compiles `(variables, clips) -> Output`."""
     network = spec.network(runtime.dtype)
 
-    def forward(variables: Variables, clips: jax.Array) -> jax.Array:
-        return jax.nn.softmax(switch.apply(runtime, network, variables, clips, False).astype(np.float32))
+    def forward(variables: Variables, clips: jax.Array) -> Output:
+        logits, sown = switch.apply(runtime, network, variables, clips, False, mutable=["evidence"])
+        (evidence,) = jax.tree.leaves(sown) or [jnp.zeros((len(clips), 0))]
+        return Output(jax.nn.softmax(logits.astype(np.float32)), evidence)
 
     assert runtime.mesh
     return devices.compile_sharded(forward, runtime.mesh, devices.BY_EXAMPLE)
@@ -76,8 +84,11 @@ class Classifier:
 
     def each(self, groups: Iterable[tuple[Tag, np.ndarray]]) -> Iterator[tuple[Tag, np.ndarray]]:
         """Probabilities for each tagged group of clips, in order. Batches are filled across groups."""
+        return ((tag, output.probabilities) for tag, output in self.outputs(groups))
+
+    def outputs(self, groups: Iterable[tuple[Tag, np.ndarray]]) -> Iterator[tuple[Tag, Output]]:
         waiting: deque[tuple[Tag, int]] = deque()
-        rows: list[np.ndarray] = []
+        rows: list[tuple[np.ndarray, np.ndarray]] = []
 
         def clips() -> Iterator[np.ndarray]:
             for tag, group in groups:
@@ -85,14 +96,14 @@ class Classifier:
                 yield from group
 
         for batch in self._batches(clips()):
-            rows.extend(batch)
+            rows.extend(zip(*batch, strict=True))
             while waiting and waiting[0][1] <= len(rows):
                 tag, count = waiting.popleft()
-                yield tag, np.array(rows[:count])
+                yield tag, Output(*(np.array([row[part] for row in rows[:count]]) for part in range(2)))
                 del rows[:count]
 
-    def _batches(self, clips: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-        """Each batch's probabilities. The next batch is prepared while the device works on this one."""
+    def _batches(self, clips: Iterator[np.ndarray]) -> Iterator[Output]:
+        """Each batch's output. The next batch is prepared while the device works on this one."""
         running: Any = None
         for batch in itertools.chain(_chunks(clips, self.batch_size), [[]]):
             with devices.explaining_memory("Lower eval.batch_size (for predict, --batch)."):
@@ -102,8 +113,10 @@ class Classifier:
                 started = (
                     (self.forward(self.variables, self.place(np.stack(batch + padding))), len(batch)) if batch else None
                 )
-                finished = np.asarray(running[0])[: running[1]] if running else np.zeros(0)
-            if not np.isfinite(finished).all():
+                finished = (
+                    Output(*(np.asarray(part)[: running[1]] for part in running[0])) if running else Output([], [])
+                )
+            if not np.isfinite(finished.probabilities).all():
                 # Their largest would be the first, which is "normal".
                 raise UserError("The model's outputs are not finite. Its weights are damaged, or overflow float16.")
             yield finished

@@ -56,13 +56,13 @@ class _Watcher:
 
     def __init__(self, camera: Camera, tracker: Tracker, detector: Detector, timeout: float) -> None:
         self._camera, self._tracker, self._detector, self._timeout = camera, tracker, detector, timeout
-        self._status, self._serial = "", 0
+        self._status, self._serial, self._blank = "", 0, False
 
     def poll(self) -> Iterator[dict[str, Any]]:
         camera = self._camera
         last_frame_at = camera.last_frame_at
         if last_frame_at and time.monotonic() - last_frame_at < self._timeout and not camera.failures:
-            yield from self._become("online")
+            yield from self._become("unseen" if self._blank else "online")
         if camera.newest:
             yield from self._see(*camera.newest.pop())
         elif camera.failures:
@@ -79,6 +79,7 @@ class _Watcher:
         except MediaError as error:
             yield from self._become("offline", reason=str(error))
             return
+        self._blank = result.label == "unseen"
         yield from map(_with_dates, self._tracker.update(result))
 
     def _become(self, status: str, **details: str) -> Iterator[dict[str, Any]]:
@@ -117,6 +118,7 @@ def _with_dates(event: Event) -> dict[str, Any]:
         "time": _date(time.time()),
         "start": _date(event.start),
         "end": _date(event.end),
+        "raised": _date(event.raised),
     }
 
 

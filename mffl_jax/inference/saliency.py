@@ -10,17 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from mffl_jax import devices
-from mffl_jax.detection.detector import Detector, Result
+from mffl_jax.inference.classifier import Classifier
 from mffl_jax.models.fast import switch
 from mffl_jax.models.fast.forms import PORTABLE
 from mffl_jax.models.fast.runtime import Runtime
 from mffl_jax.models.transformer import Attention
 
 
-def heat_mapper(detector: Detector) -> Callable[[Result], np.ndarray]:
-    """A function from a result to the evidence for its label, as an [h, w] map from 0 to 1 over its tile."""
-    network, variables = detector.spec.network(), devices.local_copy(detector.classifier.variables)
-    runtime = Runtime(forms=detector.classifier.runtime.forms & PORTABLE)
+def make_saliency(classifier: Classifier) -> Callable[[np.ndarray, int], np.ndarray]:
+    """A function from a clip and a class to the evidence for that class, as an [h, w] map from 0 to 1."""
+    network, runtime = classifier.spec.network(), Runtime(forms=classifier.runtime.forms & PORTABLE)
 
     def run(variables: Any, clip: jax.Array, nudges: dict[int, jax.Array]) -> tuple[jax.Array, list[jax.Array]]:
         """The logits, and each map [..., h, w, C] that the network makes, to which `nudges` are added."""
@@ -58,6 +57,6 @@ def heat_mapper(detector: Detector) -> Callable[[Result], np.ndarray]:
         features -= features.mean(axis=(-3, -2), keepdims=True)
         evidence = jnp.maximum((features * gradient).sum(-1), 0)
         evidence = evidence.reshape(-1, *evidence.shape[-2:]).mean(0)
-        return evidence / jnp.maximum(evidence.max(), 1e-12)
+        return evidence / jnp.maximum(evidence.max(), 1e-6)
 
-    return lambda result: np.asarray(heat(variables, result.clip, detector.spec.classes.index(result.label)))
+    return lambda clip, label: np.asarray(heat(devices.local_copy(classifier.variables), clip, label))

@@ -1,39 +1,20 @@
-"""Self-contained HTML pages, and their galleries of examples."""
+"""The reports' galleries of examples."""
 
-import base64
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from mffl_jax.datasets.dataset import Dataset, read_record
 from mffl_jax.evaluation.evaluate import Predictions
-from mffl_jax.evaluation.metrics import percent
-from mffl_jax.files import write_text
 from mffl_jax.media.preprocessing import resize, view_indices
 from mffl_jax.media.writing import encode_jpeg
+from mffl_jax.pages import Exhibit
 from mffl_jax.parallel import thread_map
 
 _GALLERY_SIZE = 12
 _THUMBNAIL_HEIGHT = 110
 _FRAMES_SHOWN = 3
-
-
-@dataclass(frozen=True)
-class Exhibit:
-    picture: bytes | None
-    name: str
-    caption: str
-
-
-def write_page(path: Path, template: str, **content: Any) -> None:
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters.update(percent=percent, inline=_data_url)
-    write_text(path, environment.get_template(f"{template}.html.jinja").render(content))
 
 
 def mistakes(predictions: Predictions, dataset: Dataset | None) -> dict[str, list[Exhibit]]:
@@ -69,7 +50,3 @@ def _thumbnail(example: dict[str, Any]) -> bytes:
         width = max(round(frame.shape[1] * _THUMBNAIL_HEIGHT / frame.shape[0]), 1)
         frames.append(resize(frame, _THUMBNAIL_HEIGHT, width, antialias=True))
     return encode_jpeg(np.hstack(frames), quality=80)
-
-
-def _data_url(picture: bytes) -> str:
-    return f"data:image/{'png' if picture[1:4] == b'PNG' else 'jpeg'};base64,{base64.b64encode(picture).decode()}"
