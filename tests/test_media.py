@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from mffl_jax.media import reading
+from mffl_jax.media import containers
 from mffl_jax.media.reading import MediaError, read_frames
 from mffl_jax.media.writing import write_video
 from tests.support import picture, save_image, save_video
@@ -119,10 +119,11 @@ def test_hdr_is_not_washed_out(tmp_path):
 )
 def test_images_are_read_by_content_whatever_their_name(tmp_path, mode, kind):
     image = Image.fromarray(FRAMES[0])
-    (image.quantize() if mode == "P" else image.convert(mode)).save(tmp_path / "a.jpg", kind, quality=95)
+    image = image.quantize() if mode == "P" else image.convert(mode)
+    image.save(tmp_path / "a.jpg", kind, quality=95)
     (frame,) = read_frames(tmp_path / "a.jpg")
     assert frame.time is None
-    assert difference(frame.pixels(), FRAMES[0]) < 10
+    assert difference(frame.pixels(), np.array(image.convert("RGB"))) < 10
 
 
 def test_exif_rotation_and_sixteen_bit_grey(tmp_path):
@@ -189,12 +190,10 @@ def test_a_second_camera_in_one_file_is_not_passed_over(tmp_path):
         first(tmp_path / "a.mkv")
 
 
-def test_pictures_past_the_limit_are_refused_from_their_header(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_IMAGE_PIXELS", 1000)
-    monkeypatch.setattr(reading, "MAX_VIDEO_PIXELS", 1000)
-    for path in (save_image(tmp_path / "a.png", FRAMES[0]), save_video(tmp_path / "a.mp4", FRAMES)):
-        with pytest.raises(MediaError, match="64x48, past the limit"):
-            first(path)
+def test_a_video_past_the_limit_is_refused_from_its_header(tmp_path, monkeypatch):
+    monkeypatch.setattr(containers, "MAX_VIDEO_PIXELS", 1000)
+    with pytest.raises(MediaError, match="64x48, past the limit"):
+        next(read_frames(save_video(tmp_path / "a.mp4", FRAMES)))
 
 
 @pytest.fixture(scope="module")

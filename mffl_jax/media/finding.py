@@ -7,7 +7,26 @@ from pathlib import Path
 
 _log = logging.getLogger(__name__)
 IMAGE_SUFFIXES = frozenset(
-    [".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".heic", ".heif"]
+    [
+        ".jpg",
+        ".jpeg",
+        ".jfif",
+        ".png",
+        ".bmp",
+        ".tif",
+        ".tiff",
+        ".webp",
+        ".avif",
+        ".ppm",
+        ".pgm",
+        ".heic",
+        ".heif",
+        ".hif",
+        ".jpe",
+        ".mpo",
+        ".pnm",
+        ".jp2",
+    ]
 )
 VIDEO_SUFFIXES = frozenset(
     [
@@ -39,6 +58,9 @@ VIDEO_SUFFIXES = frozenset(
         ".mjpeg",
         ".mjpg",
         ".y4m",
+        *(".avc", ".h263", ".h266", ".vvc", ".obu", ".ivf", ".m1v", ".m2v", ".mpv", ".mp4v", ".mjp"),
+        *(".dhav", ".ifv", ".m2t", ".m2p", ".mpe", ".trp", ".tod", ".dv", ".divx"),
+        *(".3g2", ".3gpp", ".f4v", ".qt", ".nut", ".ogm", ".rm", ".rmvb", ".wtv", ".apng"),
     ]
 )
 
