@@ -128,6 +128,15 @@ def test_damage_near_the_end_does_not_take_the_last_frames_with_it(tmp_path, thr
     assert times == pytest.approx(TIMES[:68] + TIMES[69:])
 
 
+def test_a_joined_recording_in_a_new_track_is_not_passed_over(tmp_path):
+    # Long enough that FFmpeg has not met the second part when it lists the tracks.
+    first = record(tmp_path / "a.ts", stamps=range(1000), b_frames=0).read_bytes()
+    options = {"mpegts_start_pid": "600", "mpegts_service_id": "5", "mpegts_pmt_start_pid": "4400"}
+    second = record(tmp_path / "b.ts", "mpeg2video", rate=25, options=options).read_bytes()
+    (tmp_path / "joined.ts").write_bytes(first + second)
+    read_until_error(tmp_path / "joined.ts", "video track")
+
+
 def test_a_gif_that_cannot_be_read_past_its_damage_is_an_error(tmp_path):
     path = record(tmp_path / "a.gif", "gif")
     start, data = places(path)[20][0], path.read_bytes()

@@ -74,3 +74,5 @@ def packets(container: Any) -> Iterator[Any]:
             return
         except (av.InvalidDataError, av.BlockingIOError, av.PatchWelcomeError):
             yield None
+        except IndexError:  # at the very end, PyAV 18 may try to flush a track that appeared on the way
+            return

@@ -24,7 +24,8 @@ class Converter:
     def __call__(self, frame: av.VideoFrame, aspect: float, short_side: int = 0) -> np.ndarray:
         """Upright BT.709 RGB with square pixels. `aspect` is a stored pixel's width over its height."""
         matrix = frame.side_data.get("DISPLAYMATRIX")
-        width = max(round(frame.width * aspect), 1)
+        # Scalers leave ratios such as 639:640, which are not worth a blur.
+        width = frame.width if abs(aspect - 1) < 0.01 else max(round(frame.width * aspect), 1)
         check_size(width, frame.height, MAX_VIDEO_PIXELS, self._name)
         try:
             pixels = self._rgb(frame, short_side if width == frame.width else 0)

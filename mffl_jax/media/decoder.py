@@ -54,7 +54,7 @@ class Decoder:
         self._gaps: deque[int] = deque()  # serials before which the demuxer lost data
         self._serial = self._key = self._good_key = self._newest = self._last_corrupt = -1
         self._damaged = True  # until the first key frame
-        self._lost = self._spoilt = False
+        self._lost = self._spoilt = self._began_with_key = False
         self._threaded = thread_type == "AUTO" and threads != 1 and not self._lenient
         self._tail: deque[list[Any]] = deque()  # the last packets, in groups that begin with a key frame
         self._tail_bytes = 0
@@ -124,7 +124,7 @@ class Decoder:
 
     def _note_error(self) -> None:
         # What precedes the first key frame was never meant to be decoded.
-        if self._key >= 0 or self._newest >= 0:
+        if self._began_with_key or self._newest >= 0:
             self._lost, self._held = True, self._codec.reorder_depth
 
     def _keep(self, packet: Any) -> None:
@@ -141,7 +141,7 @@ class Decoder:
     def _register(self, packet: Any) -> None:
         self._serial += 1
         if packet.is_keyframe:
-            self._key = self._serial
+            self._key, self._began_with_key = self._serial, self._began_with_key or self._serial == 0
         if packet.is_discard:  # before or after a trimmed video, and meant to give no picture
             self._newest, self._good_key, self._damaged = self._serial, self._key, False
         self._pending[self._serial] = _Sent(self._seconds(packet.pts), self._seconds(packet.duration) or 0, self._key)

@@ -49,7 +49,8 @@ class Demuxer:
                     if stuck > _MOST_STUCK:
                         self.failure = "nothing after that can be read"
                         break
-                    self.reach.broken_off, self._suspect = True, _SUSPECT_PACKETS
+                    # A saved Motion JPEG stream ends with a boundary, which FFmpeg takes for a broken part.
+                    self.reach.broken_off, self._suspect = self._kind != "mpjpeg", _SUSPECT_PACKETS
                     continue
                 stuck = 0
                 self._note_place(packet)

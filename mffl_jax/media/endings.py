@@ -82,6 +82,11 @@ def breaks_off(file: BinaryIO, container: Any, stream: Any, reach: Reach) -> boo
             return other in _BY_TAIL and _BY_TAIL[other](_read(file, max(size - _TAIL_BYTES, 0), _TAIL_BYTES))
 
 
+def has_unread_video(file: BinaryIO, container: Any, reach: Reach) -> bool:
+    """In joined MPEG-TS recordings, PyAV passes over a track that the first one did not have."""
+    return kind(container) == "mpegts" and _read(file, reach.any_byte, 2**22).count(b"\0\0\1\xe0") > 2
+
+
 def _read(file: BinaryIO, position: int, count: int) -> bytes:
     file.seek(min(position, file.seek(0, io.SEEK_END)))
     return file.read(count)

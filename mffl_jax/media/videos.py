@@ -65,25 +65,29 @@ def video_frames(
             pixels = partial(convert, picture.frame, picture.aspect)
             yield Frame(round(time, 6), round(duration, 6), pixels, picture.damaged)
 
-        ends = f"it ends at {losses.end:.2f} s"
-        missing = endings.missing_seconds(file, container, stream, demuxer.reach, duration)
-        if demuxer.failure:
-            raise MediaError(f"{name} is damaged or cut short: {ends} ({demuxer.failure}).")
-        # Without a header or an end marker, a broken last picture is all there is to go by.
-        unframed = kind not in ("mov", "matroska", "avi", "flv", "mxf")
-        if missing:
-            raise MediaError(f"{name} is cut short: {ends} of {losses.end + missing:.2f} s.")
-        if (
-            demuxer.reach.broken_off
-            or (unframed and decoder.ends_damaged)
-            or endings.breaks_off(file, container, stream, demuxer.reach)
-        ):
-            raise MediaError(f"{name} is cut short: {ends}.")
-        if not duration:
-            raise MediaError(f"{name} has no video frames.")
+        _check_ending(file, name, container, stream, demuxer, losses.end, duration)
         if lost := demuxer.untimed_bytes:
             losses.add_untimed(losses.end * lost / max(demuxer.reach.any_byte - lost, 1))
         losses.finish(decoder.lost_at_end * duration if decoder.ends_damaged else None)
+
+
+def _check_ending(
+    file: BinaryIO, name: str, container: Any, stream: Any, demuxer: Demuxer, end: float, last_duration: float
+) -> None:
+    reach, ends = demuxer.reach, f"it ends at {end:.2f} s"
+    if demuxer.failure:
+        raise MediaError(f"{name} is damaged or cut short: {ends} ({demuxer.failure}).")
+    if missing := endings.missing_seconds(file, container, stream, reach, last_duration):
+        raise MediaError(f"{name} is cut short: {ends} of {end + missing:.2f} s.")
+    if endings.has_unread_video(file, container, reach):
+        raise MediaError(f"{name} goes on after {end:.2f} s in another video track. Save each recording alone.")
+    # Where nothing gives a packet's length, a broken last picture is all there is to go by.
+    unframed = containers.kind(container) not in ("mov", "matroska", "avi", "flv", "mxf")
+    broken = reach.broken_off or (unframed and demuxer.decoder.ends_damaged)
+    if broken or endings.breaks_off(file, container, stream, reach):
+        raise MediaError(f"{name} is cut short: {ends}.")
+    if not last_duration:
+        raise MediaError(f"{name} has no video frames.")
 
 
 def _opened(file: BinaryIO, name: str, kind: str | None) -> Any:
