@@ -269,7 +269,7 @@ def test_what_is_transparent_in_a_video_is_not_seen(tmp_path, name, codec, layou
 def test_a_radiometric_video_is_refused(tmp_path):
     values = np.random.default_rng(0).integers(29000, 29500, (48, 64)).astype(np.uint16)
     frame = av.VideoFrame.from_ndarray(values, format="gray16le")
-    read_until_error(save_video(tmp_path / "a.mkv", [frame], codec="ffv1", pixels="gray16le"), "radiometric")
+    read_until_error(save_video(tmp_path / "a.mkv", [frame], codec="ffv1", pixels="gray16le"), "holds radiometric")
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ def test_content_decides_that_a_file_is_an_image(read):
 def test_radiometric_values_are_refused_as_such(read, suffix, dtype, cold, hot):
     values = cold + np.random.default_rng(0).integers(0, 200, (48, 64))
     values[:, :24] = hot
-    with pytest.raises(MediaError, match="radiometric"):
+    with pytest.raises(MediaError, match="holds radiometric"):
         read(cv2.imencode(suffix, values.astype(dtype))[1].tobytes())
 
 
@@ -169,5 +169,5 @@ def test_real_cameras_images(shared):
     assert pixels("recorders/hidden_red.png").max() == 100
     assert pixels("g16.png").mean() == pytest.approx(111, abs=2)
     for name in ("thermal_u16.tif", "thermal_f32.tif"):
-        with pytest.raises(MediaError, match="radiometric"):
+        with pytest.raises(MediaError, match="holds radiometric"):
             pixels(f"recorders/{name}")
