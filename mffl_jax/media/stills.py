@@ -45,7 +45,7 @@ def read_still(file: BinaryIO, name: str, check_values: bool = True) -> np.ndarr
         if start.startswith(jpeg.START):
             data = file.read(_SEARCHED_BYTES)
             return "mjpeg" if jpeg.is_video(data) else _read_jpeg(data + file.read(), name)
-        if image := _header(file, start):
+        if image := _header(file, start, name):
             return _read_other(image, file, name, check_values)
         return _read_heif(file, name) if start[4:8] == b"ftyp" and start[8:] in _HEIF_BRANDS else None
     except Image.DecompressionBombError as error:
@@ -72,7 +72,7 @@ def on_black(rgba: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(cv2.cvtColor(rgba, cv2.COLOR_RGBA2mRGBA), cv2.COLOR_RGBA2RGB)
 
 
-def _header(file: BinaryIO, start: bytes) -> Any:
+def _header(file: BinaryIO, start: bytes, name: str) -> Any:
     kind = start[8:] if start.startswith(b"RIFF") or start[4:8] == b"ftyp" else start
     for signatures, reader in _FORMATS.items():
         if kind.startswith(signatures):
@@ -81,8 +81,16 @@ def _header(file: BinaryIO, start: bytes) -> Any:
             except _UNREADABLE:
                 file.seek(0)
                 if reader is TiffImagePlugin.TiffImageFile and start[2:4] in (b"*\0", b"\0*"):
-                    raise  # FFmpeg would take it for a video of one frame
+                    # Pillow opens no TIFF of doubles, or of several floating-point bands.
+                    raise (radiometric.refusal if _is_signed_or_float(file) else _damaged)(name) from None
     return None
+
+
+def _is_signed_or_float(tiff: BinaryIO) -> bool:
+    tags = TiffImagePlugin.ImageFileDirectory_v2(tiff.read(8))
+    tiff.seek(tags.next)
+    tags.load(tiff)
+    return bool({2, 3} & set(tags.get(TiffImagePlugin.SAMPLEFORMAT, ())))
 
 
 def _read_jpeg(data: bytes, name: str) -> np.ndarray:
