@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from mffl_jax import pages
 from mffl_jax.datasets.dataset import Dataset
 from mffl_jax.errors import UserError
-from mffl_jax.evaluation import figures, pages
+from mffl_jax.evaluation import figures, galleries
 from mffl_jax.evaluation.diagnosis import diagnose
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.metrics import confusion_matrix, summarize
@@ -26,12 +27,12 @@ def write_report(
     classes = predictions.classes
     confusion = confusion_matrix(predictions.labels, predictions.predicted, len(classes))
     history = run.read_history()
-    losses = [row["loss"] for row in history if row["split"] == "train"]
+    steps = [row for row in history if row["split"] == "train"]
     metrics = {
         "format_version": FORMAT_VERSION,
         "split": predictions.split,
         **summarize(confusion, classes),
-        "warnings": [*diagnose(losses, predictions), *warnings, *dataset.notes],
+        "warnings": [*diagnose(steps, predictions), *warnings, *dataset.notes],
         "skipped_files": len(dataset.skipped),
         "crossing_copies": len(dataset.crossing_copies),
         "dataset": {"folder": str(dataset.folder), "digest": dataset.digest, "count": sum(dataset.sizes.values())},
@@ -55,7 +56,7 @@ def write_report(
             confusion=picture,
             curves=figures.training_curves({"": history}) if history else None,
             precision_recall=figures.precision_recall_curves(predictions),
-            galleries=pages.mistakes(predictions, dataset),
+            galleries=galleries.mistakes(predictions, dataset),
         )
 
 
