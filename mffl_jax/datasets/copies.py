@@ -17,6 +17,7 @@ from mffl_jax.media.preprocessing import resize
 
 # Of 63 bits. Resizing and recompression move a few; unrelated pictures differ in about 31.
 NEAR = 8
+_NEAR_MIRRORED = 4  # stricter, since mirror images give unrelated pictures more chances to meet
 _PART = 21  # bits in a third of a hash
 _FLIPS = [sum(1 << bit for bit in bits) for count in range(NEAR // 3 + 1) for bits in combinations(range(_PART), count)]
 
@@ -34,13 +35,10 @@ class Appearance:
 
 def related_groups(items: Sequence[Appearance], names: Sequence[str], sources: Sequence[str | None]) -> list[int]:
     """A group number for each item. Items that share a source, a picture or a frame share one."""
-    count = len(items)
-    both = copy_groups(
-        [*(item.first for item in items), *(item.mirrored for item in items)],
-        [source and source_key(source) for source in sources],
-    )
-    group = _join(np.arange(2 * count), both[:count], both[count:])[both[:count]]
-    group = np.unique(group, return_inverse=True)[1]
+    count, firsts = len(items), [item.first for item in items]
+    group = copy_groups(firsts, [source and source_key(source) for source in sources])
+    both = copy_groups([*firsts, *(item.mirrored for item in items)], near=_NEAR_MIRRORED)
+    group = _join(group, *_same_key(both.astype(str).tolist()) % count)
     group = _join(group, *_same_key(_originals(names)))
     frames, owners = joined([item.looks for item in items])
     (keys,) = np.nonzero(frames["key"])
@@ -71,16 +69,16 @@ def perceptual_hash(frame: np.ndarray) -> int:
     return int.from_bytes(np.packbits(frequencies > np.median(frequencies) + 0.01).tobytes())
 
 
-def copy_groups(hashes: Sequence[int], sources: Sequence[str | None] = ()) -> np.ndarray:
+def copy_groups(hashes: Sequence[int], sources: Sequence[str | None] = (), near: int = NEAR) -> np.ndarray:
     """A group number for each item. Items that look alike, or name the same source, share one."""
     unique, node_of = np.unique(np.array(hashes, np.uint64), return_inverse=True)
     group = np.arange(len(unique))
-    for left, right in _near_pairs(unique):
+    for left, right in _near_pairs(unique, near):
         group = _join(group, left, right)
     return _join(group, *node_of[_same_key(sources)])[node_of]
 
 
-def _near_pairs(hashes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _near_pairs(hashes: np.ndarray, limit: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Near hashes differ in at most two bits of one of their thirds, so only such hashes are compared."""
     for shift in range(1, 64, _PART):  # the lowest bit is padding
         thirds = (hashes >> shift).astype(np.int64) % 2**_PART
@@ -92,7 +90,7 @@ def _near_pairs(hashes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             right, ends = starts[thirds[left] ^ flip], starts[(thirds[left] ^ flip) + 1]
             while (more := right < ends).any():
                 left, right, ends = left[more], right[more], ends[more]
-                near = np.bitwise_count(in_order[left] ^ in_order[right]) <= NEAR
+                near = np.bitwise_count(in_order[left] ^ in_order[right]) <= limit
                 yield order[left[near]], order[right[near]]
                 right += 1
 

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from mffl_jax.evaluation.evaluate import Predictions
+from mffl_jax.labels.names import ALL
 
 _FEWEST_STEPS, _FEWEST_EXAMPLES = 10, 30
 _ADVICE = (
@@ -34,8 +35,9 @@ def diagnose(steps: Sequence[Mapping[str, float]], predictions: Predictions) -> 
             )
     if len(set(predictions.predicted)) == 1 < len(set(predictions.labels)):
         only = predictions.classes[predictions.predicted[0]]
+        split = "" if predictions.split == ALL else f"{predictions.split} "
         warnings.append(
-            f"The model calls all {len(predictions.labels)} {predictions.split} examples {only}. "
+            f"The model calls all {len(predictions.labels)} {split}examples {only}. "
             + (f"Check the labels and the classes' counts. {_ADVICE}")
         )
     return warnings
