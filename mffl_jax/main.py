@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from mffl_jax.errors import UserError, redact
+from mffl_jax.media.process import configure_opencv
 
 # Each is a module of mffl_jax.cli with add_arguments(parser) and run(args).
 COMMANDS = {
@@ -39,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # for file names that the terminal's encoding lacks
     try:
         args = _parse(arguments)
+        configure_opencv()
         return args.run(args) or 0
     except BrokenPipeError:
         # The reader, such as `head`, has left. Python would complain again when it flushes at exit.

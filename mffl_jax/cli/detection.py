@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from mffl_jax.cli.options import add_trust, positive_int
 from mffl_jax.errors import UserError
+from mffl_jax.files import local_path
 
 if TYPE_CHECKING:
     from mffl_jax.detection.alarms import Tracker
@@ -80,7 +81,7 @@ def add_threshold(parser: argparse.ArgumentParser) -> None:
 
 def add_alarm_options(parser: argparse.ArgumentParser) -> None:
     add_threshold(parser)
-    parser.add_argument("--snapshots", type=Path, metavar="DIR", help="save a picture of each alarm here")
+    parser.add_argument("--snapshots", type=local_path, metavar="DIR", help="save a picture of each alarm here")
 
 
 def make_detector(args: argparse.Namespace, batch_size: int = 0) -> "Detector":

@@ -5,11 +5,11 @@ import dataclasses
 import itertools
 import json
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mffl_jax.cli import detection
 from mffl_jax.cli.options import positive_int
+from mffl_jax.files import local_path
 
 if TYPE_CHECKING:
     from mffl_jax.detection.alarms import Event, Gap
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--events", action="store_true", help="print a JSON line for each alarm")
     detection.add_detector_options(parser)
     detection.add_alarm_options(parser)
-    parser.add_argument("--annotate", type=Path, metavar="DIR", help="write labelled copies with outlines here")
+    parser.add_argument("--annotate", type=local_path, metavar="DIR", help="write labelled copies with outlines here")
     parser.add_argument("--batch", type=positive_int, default=0, help="clips at a time (default: from the device)")
 
 

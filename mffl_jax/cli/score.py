@@ -8,7 +8,7 @@ from pathlib import Path
 from mffl_jax.cli import detection
 from mffl_jax.cli.options import add_label_names
 from mffl_jax.cli.printing import print_table
-from mffl_jax.files import refuse_existing
+from mffl_jax.files import local_path, refuse_existing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="CSV files of path,label,start,end and optionally source; a path may be a folder of one camera's stills",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--out", type=Path, help="a new file for the page (default: runs/scores/<labels>.html)")
+    parser.add_argument("--out", type=local_path, help="a new file for the page (default: runs/scores/<labels>.html)")
     add_label_names(parser)
     detection.add_reading_options(parser)
     detection.add_detector_options(parser)
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.out:
         refuse_existing(args.out)
-    spans, sources = read_spans(args.labels, args.classes)
+    spans, sources = read_spans(args.labels, args.classes, folders=True)
     detector = detection.make_detector(args)
     require_normal_class(detector.spec.classes)
     found = survey(detector, spans, sources, Reading(True, args.interval, args.rate))

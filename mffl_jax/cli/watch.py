@@ -4,6 +4,7 @@ import argparse
 import json
 import re
 from contextlib import closing
+from pathlib import Path
 
 from mffl_jax.cli import detection
 from mffl_jax.errors import UserError
@@ -19,6 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=10.0,
         help="seconds with no picture that mean offline (default 10)",
     )
+    parser.add_argument(
+        "--certificate", type=Path, metavar="FILE", help="trust this PEM file: a camera's own certificate"
+    )
+    parser.add_argument("--transport", choices=("tcp", "udp"), default="tcp", help="RTSP's (default tcp)")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -123,6 +123,8 @@ def _cut_video(
         pauses = np.diff([0, *times, CLIP_SECONDS])
         if not problem and pauses.max() > max(_LONGEST_PAUSE, 1.5 * min(frame.duration for frame in frames)):
             problem = "frames are missing"
+        if not problem and any(frame.damaged for frame in frames):
+            problem = "frames are damaged"
         if not problem and options.drop_low_quality and _is_low_quality(middle):
             problem = "low quality"
         if (

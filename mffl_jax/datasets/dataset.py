@@ -43,7 +43,9 @@ def read_record(example: dict[str, Any]) -> Record:
             return decode_image(example["frames"][index], name)
 
     else:
-        frames = enumerate(decode_frames(io.BytesIO(example["original"]), name, threads=1))
+        frames = enumerate(
+            decode_frames(io.BytesIO(example["original"]), name, threads=1, count=int(example["num_frames"]))
+        )
 
         def load(index: int) -> np.ndarray:
             return next(frame for position, frame in frames if position == index).pixels()

@@ -19,6 +19,7 @@ from ml_collections import ConfigDict
 from mffl_jax.datasets.augment import training_clip
 from mffl_jax.datasets.dataset import Dataset, read_record
 from mffl_jax.media.preprocessing import Preprocessing, gather, view_indices
+from mffl_jax.media.process import configure_opencv
 from mffl_jax.parallel import core_count, thread_map
 
 _log = logging.getLogger(__name__)
@@ -94,6 +95,7 @@ def _follow_parent(index: int, count: int) -> None:
 
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    configure_opencv()
     threading.Thread(target=leave_with_parent, daemon=True).start()
 
 

@@ -1,5 +1,6 @@
 """Looks through images, videos and folders: the whole frame, for the whole duration."""
 
+import copy
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -56,7 +57,17 @@ class Detector:
         if not isinstance(model, Model):
             model = prompt_model(read_prompts(str(prompts))) if model is None else load_model(model, trust_code)
         self.spec, self.classifier = model.spec, Classifier(model, batch_size)
-        self._tiles, self._ignore, self._saliency = tiles, tuple(ignore), make_saliency(self.classifier)
+        self._saliency = make_saliency(self.classifier)
+        self._configure(tiles, ignore, threshold)
+
+    def for_camera(self, tiles: int, ignore: Sequence[Box], threshold: float) -> "Detector":
+        """Another detector with the same compiled model."""
+        other = copy.copy(self)
+        other._configure(tiles, ignore, threshold)
+        return other
+
+    def _configure(self, tiles: int, ignore: Sequence[Box], threshold: float) -> None:
+        self._tiles, self._ignore = tiles, tuple(ignore)
         # What is likelier than not keeps its name even under a high threshold, and what alarms is never "normal".
         self._flagged = min(threshold, 0.5)
 
@@ -118,7 +129,7 @@ class Detector:
         def tiles(index: int) -> np.ndarray:
             nonlocal blank
             pixels = snapshot if index == indices.max() else frames[index].pixels()
-            blank = blank and is_blank(pixels, self._ignore)
+            blank = blank and (frames[index].damaged or is_blank(pixels, self._ignore))
             return cut_tiles(pixels, boxes, self._ignore, self.spec.preprocessing)
 
         clips = np.moveaxis(gather(indices, tiles), 3, 1)  # [stretches, boxes, views, T, size, size, 3]

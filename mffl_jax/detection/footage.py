@@ -38,7 +38,7 @@ class Footage:
             yield from sequence_frames(self.files, self._read, lambda _, error: on_error(error), self.reading.interval)
 
     def _read(self, file: Path) -> Iterator[Frame]:
-        return read_frames(file)
+        return read_frames(file, rate=self.reading.rate)
 
 
 def find_footage(paths: Iterable[Path], reading: Reading) -> Iterator[Footage]:

@@ -15,7 +15,7 @@ from mffl_jax.detection.footage import Reading, find_footage
 from mffl_jax.detection.results import Failure, Result
 from mffl_jax.detection.scoring import Recording, overlap
 from mffl_jax.errors import UserError
-from mffl_jax.labels.spans import Span
+from mffl_jax.labels.spans import Span, check_span_ends
 from mffl_jax.media.preprocessing import resize_short_side
 from mffl_jax.media.writing import encode_jpeg
 
@@ -57,13 +57,9 @@ def survey(
                 _keep_picture(found, recording, outcome)
                 looks.append(dataclasses.replace(outcome, frame=None))
         if whole:
-            check_spans_fit(path, spans[path], looks[-1].end or 0)
+            check_span_ends(path, spans[path], looks[-1].end or 0)
         found.recordings.append(recording)
     return found
-
-
-def check_spans_fit(path: Path, spans: Sequence[Span], duration: float) -> None:
-    pass
 
 
 def _keep_picture(found: Survey, recording: Recording, look: Result) -> None:

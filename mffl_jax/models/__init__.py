@@ -1,6 +1,7 @@
 """The networks. Each maps uint8 [B, T, H, W, 3] to float32 logits [B, K] and scales its own input."""
 
 import dataclasses
+import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,19 +30,21 @@ __all__ = [
     "VideoTransformer",
 ]
 
-_ARCHITECTURES: dict[str, type[nn.Module]] = {
-    "mfflnet": MFFLNet,
-    "uniformerv2": UniFormerV2,
-    "bcfsnet": BCFSNet,
-    "resnet18": ResNet18,
-    "vgg16": VGG16,
+# Each name's file and class.
+_ARCHITECTURES = {
+    "mfflnet": "mfflnet:MFFLNet",
+    "uniformerv2": "uniformerv2:UniFormerV2",
+    "bcfsnet": "bcfsnet:BCFSNet",
+    "resnet18": "convnets:ResNet18",
+    "vgg16": "convnets:VGG16",
+    "lookout": "lookout:Lookout",
 }
 
 
 def architecture(name: str) -> type[nn.Module]:
     if name not in _ARCHITECTURES:
         raise UserError(f"There is no model {name!r}. Choose from {', '.join(_ARCHITECTURES)}, or FILE.py:Class.")
-    return _ARCHITECTURES[name]
+    return pkgutil.resolve_name(f"{__name__}.{_ARCHITECTURES[name]}")
 
 
 def options_of(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,11 @@
-"""CLIP's text tower, and the head that scores frames against its embeddings of text prompts."""
+"""CLIP's text tower, and the default model's head: text prompts judge the scene, and a finder looks for flames."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mffl_jax.models.layers import NORMAL, layer_norm
+from mffl_jax.models.layers import NORMAL, ZEROS, layer_norm
 from mffl_jax.models.transformer import Attention, Mlp
 
 _EMBEDDING_WIDTH = 512
@@ -33,21 +33,49 @@ class TextTower(nn.Module):
         return ends @ self.param("projection", NORMAL, (self.width, _EMBEDDING_WIDTH))
 
 
+class Finder(nn.Module):
+    """Patch tokens [..., C] -> the log-odds [..., classes] that each patch shows a class."""
+
+    classes: int
+
+    @nn.compact
+    def __call__(self, patches: jax.Array) -> jax.Array:
+        hidden = nn.gelu(nn.Dense(64, name="hidden")(jax.nn.standardize(patches.astype(jnp.float32))))
+        return nn.Dense(self.classes, kernel_init=ZEROS, bias_init=nn.initializers.constant(-6), name="out")(hidden)
+
+
 class PromptHead(nn.Module):
-    """Frame features [B, T, C] -> logits [B, K]. Class 0 is the quiet one."""
+    """Frame features [B, T, C], and perhaps patches [B, T, H, W, C] -> logits [B, K]. Class 0 is the quiet one."""
 
     prompts_per_class: tuple[int, ...]
 
     @nn.compact
-    def __call__(self, features: jax.Array) -> jax.Array:
+    def __call__(self, features: jax.Array, patches: jax.Array | None = None) -> jax.Array:
         projection = self.param("projection", NORMAL, (features.shape[-1], _EMBEDDING_WIDTH))
         prompts = self.param("prompts", NORMAL, (sum(self.prompts_per_class), _EMBEDDING_WIDTH))
         similarity = _LOGIT_SCALE * _unit(features @ projection) @ _unit(prompts).T  # [B, T, prompts]
         # A class is present if any of its prompts fits, so they are pooled by a soft maximum, not a mean.
         by_class = jnp.split(similarity, np.cumsum(self.prompts_per_class)[:-1], axis=-1)
         scores = jnp.stack([nn.logsumexp(part, axis=-1) for part in by_class], axis=-1)  # [B, T, K]
+        odds = scores - scores[..., :1]
+        if patches is not None:
+            hazards = len(self.prompts_per_class) - 1
+            by_patch = Finder(hazards, name="finder")(patches)
+            self.sow("evidence", "map", _with_quiet_class(nn.sigmoid(by_patch).max(axis=1)))
+            scales = self.param("calibration", nn.initializers.ones, (4, hazards))
+            odds = _with_quiet_class(either(odds[..., 1:], nn.logsumexp(by_patch, axis=(2, 3)), scales))
         # Averaging the frames' odds against the quiet class lets one frame with a fire outweigh those without.
-        return nn.logsumexp(scores - scores[..., :1], axis=1)
+        return nn.logsumexp(odds, axis=1)
+
+
+def either(by_scene: jax.Array, by_patches: jax.Array, calibration: jax.Array) -> jax.Array:
+    """Adds the odds of two judges, each under its own temperature and offset, so that neither can silence the other."""
+    scene_slope, scene_offset, patch_slope, patch_offset = calibration
+    return jnp.logaddexp(scene_slope * by_scene + scene_offset, patch_slope * by_patches + patch_offset)
+
+
+def _with_quiet_class(x: jax.Array) -> jax.Array:
+    return jnp.concatenate([jnp.zeros_like(x[..., :1]), x], axis=-1)
 
 
 def _unit(x: jax.Array) -> jax.Array:

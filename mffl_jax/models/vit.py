@@ -42,12 +42,16 @@ class Embedding(nn.Module):
         return layer_norm(x + self.param("positions", normal, x.shape[2:]))
 
 
+def patches_of(x: jax.Array, grid: Grid) -> jax.Array:
+    """Tokens -> [B, T, H, W, C]."""
+    return x[:, :, 1 : 1 + grid[0] * grid[1]].reshape(*x.shape[:2], *grid, x.shape[-1])
+
+
 def add_to_patches(x: jax.Array, grid: Grid, change: Callable[[jax.Array], jax.Array], dtype: DTypeLike) -> jax.Array:
     """Adds `change` of the patches, as [B, T, H, W, C], to the patches. Other tokens pass unchanged."""
     batch, frames, tokens, width = x.shape
     count = grid[0] * grid[1]
-    patches = x[:, :, 1 : 1 + count].reshape(batch, frames, *grid, width)
-    added = change(patches.astype(dtype)).reshape(batch, frames, count, width)
+    added = change(patches_of(x, grid).astype(dtype)).reshape(batch, frames, count, width)
     return x + jnp.pad(added.astype(x.dtype), ((0, 0), (0, 0), (1, tokens - 1 - count), (0, 0)))
 
 

@@ -53,7 +53,7 @@ def starting_model(config: ConfigDict, classes: tuple[str, ...]) -> Model:
         keeps_head = source.spec.classes == classes and _family(source.spec) == _family(spec)
         if keeps_head:
             # A head is worth keeping only with the input that it was made for.
-            shared = {"prompts_per_class", "input_scaling"} & set(source.spec.options)
+            shared = {"prompts_per_class", "finder_block", "input_scaling"} & set(source.spec.options)
             spec = dataclasses.replace(
                 spec, options=spec.options | {name: source.spec.options[name] for name in shared}
             )

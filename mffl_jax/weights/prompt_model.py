@@ -1,13 +1,16 @@
-"""The default model: CLIP's image tower under a head made from text prompts. It needs no training."""
+"""The default model: CLIP's image tower under a head of text prompts and a small fitted part."""
 
 import dataclasses
 import hashlib
 import logging
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 
 import jax
 import numpy as np
+import safetensors.numpy
+from flax.traverse_util import unflatten_dict
 
 from mffl_jax.errors import UserError
 from mffl_jax.files import bundled_folder, cache_folder, made_once
@@ -19,6 +22,11 @@ from mffl_jax.weights.folder import Model, load_model, save_model
 
 _log = logging.getLogger(__name__)
 _PREPROCESSING = Preprocessing(num_frames=2, size=224, resize="squeeze", test_views=1)
+FITTED_HEAD = Path(__file__).with_name("default_head.safetensors")  # `python -m fitting.head` makes it
+FINDER_BLOCK = 8
+FITTED_CLASSES = ("fire", "smoke")
+# For any other class: the prompts' odds as they are, and a finder that finds nothing.
+UNFITTED = {"calibration": (1.0, 0.0, 0.0, -30.0), "finder/out/kernel": 0.0, "finder/out/bias": -30.0}
 
 Prompts = dict[str, list[str]]  # whole sentences, by class
 
@@ -47,8 +55,14 @@ def read_prompts(name: str = "default") -> Prompts:
 
 def prompt_model(prompts: Prompts) -> Model:
     """Made on first use, then read from the cache as an ordinary model folder."""
-    key = hashlib.sha256(repr((prompts, _PREPROCESSING)).encode()).hexdigest()[:12]
-    return load_model(made_once(cache_folder() / "models" / f"prompts-{key}", lambda folder: _make(prompts, folder)))
+
+    def make(folder: Path) -> None:
+        _log.info("Making the model for these prompts; this happens once")
+        model = with_fitted_head(prompts_alone(prompts), safetensors.numpy.load_file(FITTED_HEAD))
+        save_model(folder, model, {"prompts": prompts})
+
+    key = hashlib.sha256(repr((prompts, _PREPROCESSING)).encode() + FITTED_HEAD.read_bytes()).hexdigest()[:12]
+    return load_model(made_once(cache_folder() / "models" / f"prompts-{key}", make))
 
 
 def embed_texts(texts: list[str]) -> np.ndarray:
@@ -76,14 +90,11 @@ def embed_texts(texts: list[str]) -> np.ndarray:
         return np.asarray(jax.jit(tower.apply)(variables, tokens))
 
 
-def _make(prompts: Prompts, folder: Path) -> None:
-    from safetensors import safe_open
-
+def prompts_alone(prompts: Prompts) -> Model:
     from mffl_jax.weights.pretrained import CLIP_WEIGHTS, clip_file, load_pretrained
 
-    _log.info("Making the model for these prompts; this happens once")
     head = {"prompts": embed_texts([text for texts in prompts.values() for text in texts])}
-    with safe_open(clip_file(CLIP_WEIGHTS), "numpy") as tensors:
+    with safetensors.safe_open(clip_file(CLIP_WEIGHTS), "numpy") as tensors:
         head["projection"] = tensors.get_tensor("visual.proj")
     trunk = load_pretrained("clip")
     options = {
@@ -92,4 +103,16 @@ def _make(prompts: Prompts, folder: Path) -> None:
         "prompts_per_class": tuple(map(len, prompts.values())),
     }
     spec = dataclasses.replace(trunk.spec, options=options, classes=tuple(prompts), preprocessing=_PREPROCESSING)
-    save_model(folder, Model(spec, {"params": {**trunk.variables["params"], "head": head}}), {"prompts": prompts})
+    return Model(spec, {"params": {**trunk.variables["params"], "head": head}})
+
+
+def with_fitted_head(model: Model, fitted: Mapping[str, np.ndarray]) -> Model:
+    """The last axis of each of `UNFITTED`'s tensors is for `FITTED_CLASSES`, and is rearranged for the model's."""
+    tensors = dict(fitted)
+    for name, default in UNFITTED.items():
+        columns = dict(zip(FITTED_CLASSES, fitted[name].T, strict=True))
+        other = np.full(fitted[name].shape[:-1], default, np.float32)
+        tensors[name] = np.stack([columns.get(label, other) for label in model.spec.classes[1:]], axis=-1)
+    params = model.variables["params"]
+    spec = dataclasses.replace(model.spec, options=model.spec.options | {"finder_block": FINDER_BLOCK})
+    return Model(spec, {"params": params | {"head": params["head"] | unflatten_dict(tensors, sep="/")}})

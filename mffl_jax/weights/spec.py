@@ -67,7 +67,7 @@ class ModelSpec:
     def from_json(cls, stored: dict[str, Any]) -> "ModelSpec":
         options = with_tuples(stored["options"])
         if stored["format_version"] == 1 and stored["architecture"] == "mfflnet":
-            options["kernel_sizes"] = (3, 5, 7)
+            options |= {"kernel_sizes": (3, 5, 7), "finder_block": None}
         return cls(stored["architecture"], options, tuple(stored["classes"]), Preprocessing(**stored["preprocessing"]))
 
     def require_trust(self, trust_code: bool, holder: object) -> None:

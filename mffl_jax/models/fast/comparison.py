@@ -25,7 +25,7 @@ from mffl_jax.timing import seconds_per_call
 _TIMES = 3
 _MARGINS = {"float32": (1e-4, 0.01), "bfloat16": (0.01, 0.02), "float16": (0.005, 0.02)}
 # What a network's blocks do to each other shows in three, and its other modules are compared by themselves.
-_SHALLOW = {"depth": 3, "mffl_blocks": (), "block": None, "local_mhra": 0}
+_SHALLOW = {"depth": 3, "mffl_blocks": (), "block": None, "local_mhra": 0, "finder_block": None}
 
 
 @dataclass(frozen=True)
