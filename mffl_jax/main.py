@@ -18,6 +18,7 @@ COMMANDS = {
     "watch": "Turn live streams into alarm events",
     "score": "Count the alarms found, missed, late and false on labelled footage",
     "calibrate": "Choose an alarm threshold from quiet footage",
+    "teach": "Teach the default model a few examples of what falsely alarms, or of real fires",
     "train": "Build the data if needed, train or resume, test and report",
     "eval": "Report on a model's results on a split",
     "compare": "Compare two runs on their shared test set",

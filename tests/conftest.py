@@ -75,3 +75,22 @@ def predict(mffl, model):
         return [json.loads(line) for line in result[1].splitlines()]
 
     return run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _no_skips((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _no_skips((yield))
+
+
+def _no_skips(report):
+    """CI names the tools that it has installed, and a test that is skipped for lack of one fails."""
+    if report.skipped and any(
+        tool in str(report.longrepr[2]) for tool in os.environ.get("MFFL_TEST_TOOLS", "").split()
+    ):
+        report.outcome, report.longrepr = "failed", report.longrepr[2]
+    return report

@@ -2,20 +2,16 @@
 
 import io
 import re
-from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urljoin
 
 import requests
 from cryptography.hazmat.primitives import padding
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from requests.adapters import HTTPAdapter
-from requests.auth import HTTPDigestAuth
-from requests.utils import get_auth_from_url
 
 from mffl_jax.media.frames import MediaError
+from mffl_jax.media.web import Client
 
 OPTIONS = {"http_persistent": "0", "http_multiple": "0"}  # both need FFmpeg's own connections
-_MOST_BYTES = 2**28
 _LINK = re.compile(r'^[^#\s].*?(?=\s*$)|(?<=URI=")[^"]+', re.MULTILINE)
 
 
@@ -23,28 +19,21 @@ class Fetcher:
     """PyAV's `io_open`. `tls` is the options that FFmpeg was given for `url`."""
 
     def __init__(self, url: str, name: str, tls: dict[str, str], timeout: float) -> None:
-        self._name, self._authorities, self._timeout = name, tls["ca_file"], timeout
-        self._session, self._fetched = requests.Session(), False
-        if "verifyhost" in tls:
-            adapter = HTTPAdapter()
-            adapter.init_poolmanager(1, 1, assert_hostname=False)  # it showed the very certificate that we hold
-            full = urlsplit(requests.Request("GET", url).prepare().url or url).netloc
-            for host in (full, full.rpartition("@")[2]):
-                self._session.mount(f"https://{host}/", adapter)
+        self._name, self._client, self._fetched = name, Client(url, name, tls, timeout), False
 
     def close(self) -> None:
-        self._session.close()
+        self._client.close()
 
     def __call__(self, url: str, flags: int, options: dict[str, str]) -> io.BytesIO:
         address = url.removeprefix("crypto+")
         start, end = int(options.get("offset", 0)), int(options.get("end_offset", 0))
         try:
-            with self._get(address, {"Range": f"bytes={start}-{end - 1}"} if end else {}) as response:
+            with self._client.get(address, {"Range": f"bytes={start}-{end - 1}"} if end else {}) as response:
                 if not response.ok and self._fetched:
                     return io.BytesIO()  # a segment that has expired, which FFmpeg skips
                 if not response.ok:
                     raise MediaError(f"{self._name} cannot be opened (the server answers {response.status_code}).")
-                data = self._body(response)
+                data = self._client.body(response)
         # Not their texts, which have the whole URL.
         except requests.exceptions.SSLError:
             raise MediaError(f"{self._name} lists video on a server whose certificate is not trusted.") from None
@@ -59,22 +48,6 @@ class Fetcher:
             # FFmpeg does not learn of the redirection, and would look for the parts beside the first address.
             data = _LINK.sub(lambda link: urljoin(response.url, link[0]), data.decode(errors="replace")).encode()
         return io.BytesIO(data)
-
-    def _get(self, url: str, headers: dict[str, str]) -> requests.Response:
-        settings: dict[str, Any] = {"headers": headers, "timeout": self._timeout, "verify": self._authorities}
-        response = self._session.get(url, stream=True, **settings)
-        if response.status_code == 401 and "digest" in response.headers.get("WWW-Authenticate", "").lower():
-            response.close()
-            return self._session.get(url, stream=True, auth=HTTPDigestAuth(*get_auth_from_url(url)), **settings)
-        return response
-
-    def _body(self, response: requests.Response) -> bytes:
-        body = bytearray()
-        for part in response.iter_content(2**16):
-            body += part
-            if len(body) > _MOST_BYTES:
-                raise MediaError(f"{self._name} lists a segment past the limit of {_MOST_BYTES >> 20} MiB.")
-        return bytes(body)
 
     def _decrypted(self, data: bytes, options: dict[str, str]) -> bytes:
         key, vector = bytes.fromhex(options["key"]), bytes.fromhex(options["iv"])

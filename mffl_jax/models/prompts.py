@@ -1,5 +1,7 @@
 """CLIP's text tower, and the default model's head: text prompts judge the scene, and a finder looks for flames."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,9 @@ from mffl_jax.models.transformer import Attention, Mlp
 
 _EMBEDDING_WIDTH = 512
 _LOGIT_SCALE = 100.0
+MEMORY_SLOTS = 256
+# A remembered shift falls to a third at this cosine distance: past other frames of a scene, and short of a fire in it.
+REACH = {"scene_memory": 0.06, "patch_memory": 0.2}
 
 
 class TextTower(nn.Module):
@@ -34,14 +39,30 @@ class TextTower(nn.Module):
 
 
 class Finder(nn.Module):
-    """Patch tokens [..., C] -> the log-odds [..., classes] that each patch shows a class."""
+    """Standardised patch tokens [..., C] -> the log-odds [..., classes] that each patch shows a class."""
 
     classes: int
 
     @nn.compact
     def __call__(self, patches: jax.Array) -> jax.Array:
-        hidden = nn.gelu(nn.Dense(64, name="hidden")(jax.nn.standardize(patches.astype(jnp.float32))))
+        hidden = nn.gelu(nn.Dense(64, name="hidden")(patches.astype(jnp.float32)))
         return nn.Dense(self.classes, kernel_init=ZEROS, bias_init=nn.initializers.constant(-6), name="out")(hidden)
+
+
+class Memory(nn.Module):
+    """What `mffl teach` adds. Features [..., C] that are like a remembered one get its shift of the log-odds."""
+
+    classes: int
+
+    @nn.compact
+    def __call__(self, features: jax.Array) -> jax.Array:
+        keys = self.param("keys", ZEROS, (MEMORY_SLOTS, features.shape[-1]))
+        return likeness(features, keys, str(self.name)) @ self.param("shifts", ZEROS, (MEMORY_SLOTS, self.classes))
+
+
+def likeness(features: Any, keys: Any, memory: str) -> jax.Array:
+    """[..., C] and unit keys [N, C] -> [..., N], from 1 for the key itself down to 0."""
+    return jnp.exp((_unit(features) @ keys.T - 1) / REACH[memory])
 
 
 class PromptHead(nn.Module):
@@ -53,17 +74,20 @@ class PromptHead(nn.Module):
     def __call__(self, features: jax.Array, patches: jax.Array | None = None) -> jax.Array:
         projection = self.param("projection", NORMAL, (features.shape[-1], _EMBEDDING_WIDTH))
         prompts = self.param("prompts", NORMAL, (sum(self.prompts_per_class), _EMBEDDING_WIDTH))
-        similarity = _LOGIT_SCALE * _unit(features @ projection) @ _unit(prompts).T  # [B, T, prompts]
+        embedding = features @ projection
+        similarity = _LOGIT_SCALE * _unit(embedding) @ _unit(prompts).T  # [B, T, prompts]
         # A class is present if any of its prompts fits, so they are pooled by a soft maximum, not a mean.
         by_class = jnp.split(similarity, np.cumsum(self.prompts_per_class)[:-1], axis=-1)
         scores = jnp.stack([nn.logsumexp(part, axis=-1) for part in by_class], axis=-1)  # [B, T, K]
         odds = scores - scores[..., :1]
         if patches is not None:
-            hazards = len(self.prompts_per_class) - 1
-            by_patch = Finder(hazards, name="finder")(patches)
+            hazards, patches = len(self.prompts_per_class) - 1, jax.nn.standardize(patches.astype(jnp.float32))
+            by_scene = odds[..., 1:] + Memory(hazards, name="scene_memory")(embedding)
+            by_patch = Finder(hazards, name="finder")(patches) + Memory(hazards, name="patch_memory")(patches)
+            self.sow("judges", "odds", (by_scene, by_patch))
             self.sow("evidence", "map", _with_quiet_class(nn.sigmoid(by_patch).max(axis=1)))
             scales = self.param("calibration", nn.initializers.ones, (4, hazards))
-            odds = _with_quiet_class(either(odds[..., 1:], nn.logsumexp(by_patch, axis=(2, 3)), scales))
+            odds = _with_quiet_class(either(by_scene, nn.logsumexp(by_patch, axis=(2, 3)), scales))
         # Averaging the frames' odds against the quiet class lets one frame with a fire outweigh those without.
         return nn.logsumexp(odds, axis=1)
 

@@ -17,7 +17,7 @@ from mffl_jax.files import bundled_folder, cache_folder, made_once
 from mffl_jax.labels.names import class_name, ordered_classes
 from mffl_jax.labels.text import read_lines
 from mffl_jax.media.preprocessing import Preprocessing
-from mffl_jax.models.prompts import TextTower
+from mffl_jax.models.prompts import MEMORY_SLOTS, TextTower
 from mffl_jax.weights.folder import Model, load_model, save_model
 
 _log = logging.getLogger(__name__)
@@ -61,7 +61,9 @@ def prompt_model(prompts: Prompts) -> Model:
         model = with_fitted_head(prompts_alone(prompts), safetensors.numpy.load_file(FITTED_HEAD))
         save_model(folder, model, {"prompts": prompts})
 
-    key = hashlib.sha256(repr((prompts, _PREPROCESSING)).encode() + FITTED_HEAD.read_bytes()).hexdigest()[:12]
+    key = hashlib.sha256(repr((prompts, _PREPROCESSING, MEMORY_SLOTS)).encode() + FITTED_HEAD.read_bytes()).hexdigest()[
+        :12
+    ]
     return load_model(made_once(cache_folder() / "models" / f"prompts-{key}", make))
 
 
@@ -114,5 +116,8 @@ def with_fitted_head(model: Model, fitted: Mapping[str, np.ndarray]) -> Model:
         other = np.full(fitted[name].shape[:-1], default, np.float32)
         tensors[name] = np.stack([columns.get(label, other) for label in model.spec.classes[1:]], axis=-1)
     params = model.variables["params"]
+    for name, width in zip(("patch_memory", "scene_memory"), params["head"]["projection"].shape, strict=True):
+        tensors[f"{name}/keys"] = np.zeros((MEMORY_SLOTS, width), np.float32)
+        tensors[f"{name}/shifts"] = np.zeros((MEMORY_SLOTS, len(model.spec.classes) - 1), np.float32)
     spec = dataclasses.replace(model.spec, options=model.spec.options | {"finder_block": FINDER_BLOCK})
     return Model(spec, {"params": params | {"head": params["head"] | unflatten_dict(tensors, sep="/")}})

@@ -59,7 +59,7 @@ FORMS = (
     Form("cudnn", {Attention: None}, None, runs_on=_ampere, needs=("attention",)),
     Form("mlp", {Mlp: "039bf224"}, transformer.mlp, lambda module: not module.dropout),
     Form("cross_attention", {CrossAttention: "ba324b08"}, transformer.cross_attention),
-    Form("trunk", {MFFLNet: "45333800", UniFormerV2: "77c72a07"}, vit.trunk, needs=("embedding", "attention", "mlp")),
+    Form("trunk", {MFFLNet: "54610897", UniFormerV2: "77c72a07"}, vit.trunk, needs=("embedding", "attention", "mlp")),
     Form("mlp_kernel", _TRUNKS, None, runs_on=_hopper, needs=("trunk",), if_faster=True),
     Form("attention_kernel", _TRUNKS, None, runs_on=_hopper, needs=("trunk",), if_faster=True),
 )
