@@ -1,4 +1,4 @@
-"""How a user's own network or block changes a config's `model` section."""
+"""How the choice of network, or a user's own network or block, changes a config's `model` section."""
 
 from typing import Any
 
@@ -8,6 +8,18 @@ from mffl_jax import own_code
 from mffl_jax.errors import UserError
 
 _NOT_SETTINGS = ("name", "plain_convolutions", "code_digest")
+_SIZES = {
+    "channels": 0,  # of the first stage; 0 is the paper's, scaled as model.width is from ViT-B's
+    "stages": (),  # the blocks in each stage; () is the paper's, scaled as model.depth is from ViT-B's
+}
+# The fields that only some of our networks have. drop_path is the last block's stochastic depth, as in MMAction2.
+_ADDED_FIELDS: dict[str, dict[str, Any]] = {
+    "timesformer": {"drop_path": 0.1},
+    "timesformer_divided": {"drop_path": 0.1},
+    "videoswin": _SIZES | {"drop_path": 0.3},
+    "mvitv2": _SIZES | {"drop_path": 0.3},
+    "i3d": _SIZES,
+}
 
 
 def model_settings(config: ConfigDict) -> dict[str, Any]:
@@ -22,6 +34,8 @@ def adopt_own_modules(config: ConfigDict, name: str | None, block: str | None) -
     assigned = set(getattr(before, "assigned", before)) if name in (None, before.name) else set()
     fields = dict(before.items()) | {"name": name or before.name}
     takes_block = fields["name"] == "mfflnet"
+    with config.unlocked():
+        before.update({f: value for f, value in _ADDED_FIELDS.get(fields["name"], {}).items() if f not in before})
     if own_code.is_reference(fields["name"]):
         kind = _load(fields["name"])
         declared, names = own_code.own_fields(kind), own_code.field_names(kind) | set(_NOT_SETTINGS)
@@ -41,8 +55,10 @@ def adopt_own_modules(config: ConfigDict, name: str | None, block: str | None) -
 
 
 def own_field_names(name: str | None, block: str | None) -> list[str]:
-    """The fields of `model` that a user's network and block add."""
-    network = own_code.field_names(_load(name)) if name and own_code.is_reference(name) else ()
+    """The fields of `model` that this network and a user's block add."""
+    network = (
+        own_code.field_names(_load(name)) if name and own_code.is_reference(name) else _ADDED_FIELDS.get(name or "", {})
+    )
     of_block = own_code.own_fields(_load(block)) if block and own_code.is_reference(block) else ()
     return [*network, *(f"block_{field}" for field in of_block), "code_digest"]
 

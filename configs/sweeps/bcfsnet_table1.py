@@ -1,6 +1,7 @@
 """BCFS-Net against other methods on BoWFire."""
 
-from mffl_jax.experiments.sweep_definition import Sweep, comparison_sweep
+from mffl_jax.experiments.costs import IMAGE_METHODS
+from mffl_jax.experiments.sweep_definition import BCFSNET_COLUMNS, Row, Sweep
 
 
 def get_sweep() -> Sweep:
@@ -17,4 +18,5 @@ def get_sweep() -> Sweep:
         "TransFire": "84.37 84.33 68.39",
         "BCFS-Net": "89.00 88.89 77.61",
     }
-    return comparison_sweep("BCFS-Net, Table 1: BoWFire", "bowfire", published)
+    rows = [Row(name, IMAGE_METHODS.get(name), figures.split()) for name, figures in published.items()]
+    return Sweep("BCFS-Net, Table 1: BoWFire", "bowfire", rows, BCFSNET_COLUMNS)

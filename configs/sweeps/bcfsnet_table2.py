@@ -1,6 +1,7 @@
 """BCFS-Net against other methods on Outdoor Fire."""
 
-from mffl_jax.experiments.sweep_definition import Sweep, comparison_sweep
+from mffl_jax.experiments.costs import IMAGE_METHODS
+from mffl_jax.experiments.sweep_definition import BCFSNET_COLUMNS, Row, Sweep
 
 
 def get_sweep() -> Sweep:
@@ -17,4 +18,5 @@ def get_sweep() -> Sweep:
         "TransFire": "95.72 96.46 90.41",
         "BCFS-Net": "97.77 96.46 89.87",
     }
-    return comparison_sweep("BCFS-Net, Table 2: Outdoor Fire", "outdoor_fire", published)
+    rows = [Row(name, IMAGE_METHODS.get(name), figures.split()) for name, figures in published.items()]
+    return Sweep("BCFS-Net, Table 2: Outdoor Fire", "outdoor_fire", rows, BCFSNET_COLUMNS)

@@ -1,6 +1,7 @@
 """BCFS-Net against other methods on Fire Smoke."""
 
-from mffl_jax.experiments.sweep_definition import Sweep, comparison_sweep
+from mffl_jax.experiments.costs import IMAGE_METHODS
+from mffl_jax.experiments.sweep_definition import BCFSNET_COLUMNS, Row, Sweep
 
 
 def get_sweep() -> Sweep:
@@ -17,4 +18,5 @@ def get_sweep() -> Sweep:
         "TransFire": "76.32 76.00 63.50",
         "BCFS-Net": "83.28 81.66 72.50",
     }
-    return comparison_sweep("BCFS-Net, Table 3: Fire Smoke", "fire_smoke", published)
+    rows = [Row(name, IMAGE_METHODS.get(name), figures.split()) for name, figures in published.items()]
+    return Sweep("BCFS-Net, Table 3: Fire Smoke", "fire_smoke", rows, BCFSNET_COLUMNS)

@@ -26,8 +26,7 @@ def run(args: argparse.Namespace) -> None:
 
     overrides = [*args.overrides, *([f"--config.train.batch_size={args.batch}"] if args.batch else [])]
     if args.job == "costs":
-        for table in (costs.mfflnet_table9, costs.bcfsnet_table4):
-            header, *rows = table(overrides)
+        for header, *rows in costs.cost_tables(overrides):
             print(json.dumps({"columns": header, "rows": rows})) if args.json else print_table(
                 [header, *rows, [""] * len(header)]
             )

@@ -10,11 +10,17 @@ from mffl_jax.files import local_path, refuse_existing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, help="a .pth, .pyth or .safetensors file of MFFLNet, UniFormerV2 or CLIP")
+    parser.add_argument(
+        "file",
+        type=Path,
+        help="a PyTorch or safetensors file of MFFLNet, UniFormerV2, CLIP, TimeSformer, VideoSwin, MViTv2 or I3D",
+    )
     parser.add_argument("--out", type=local_path, required=True, help="a new model folder")
     parser.add_argument("--classes", type=comma_list, default=(), help="keep the head, and name its outputs in order")
     add_trust(parser)
-    parser.add_argument("--frames", type=positive_int, help="frames in a clip (default 16)")
+    parser.add_argument(
+        "--frames", type=positive_int, help="frames in a clip (default 16, or a divided TimeSformer's own)"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -46,6 +52,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _group(name: str) -> str:
-    if name.endswith("num_batches_tracked"):
-        return "*.num_batches_tracked"
+    from mffl_jax.weights.torch_names import holds_no_weights
+
+    if holds_no_weights(name):
+        return f"*.{name.rpartition('.')[2]}"
     return re.sub(r"\.\d+(\.mffl|\.lmhra\d)?.*", r".N\1", re.sub(r"\.(weight|bias)$", "", name))

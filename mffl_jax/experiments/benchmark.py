@@ -1,5 +1,6 @@
 """Times the product's own train step, forward pass and input pipeline."""
 
+import functools
 import itertools
 import math
 import time
@@ -136,6 +137,7 @@ def measure_data(config: ConfigDict) -> dict[str, Any]:
     }
 
 
+@functools.cache
 def matrix_rate(dtype: Any) -> float:
     """One device's operations a second in a large product of random matrices."""
     side = 8192 if devices.on_accelerator() else 2048

@@ -34,9 +34,19 @@ __all__ = [
 _ARCHITECTURES = {
     "mfflnet": "mfflnet:MFFLNet",
     "uniformerv2": "uniformerv2:UniFormerV2",
+    "timesformer": "timesformer:TimeSformer",
+    "timesformer_divided": "timesformer:DividedTimeSformer",
+    "videoswin": "videoswin:VideoSwin",
+    "mvitv2": "mvitv2:MViTv2",
+    "i3d": "i3d:I3D",
     "bcfsnet": "bcfsnet:BCFSNet",
     "resnet18": "convnets:ResNet18",
     "vgg16": "convnets:VGG16",
+    "densenet121": "keras_networks:DenseNet121",
+    "resnet50": "keras_networks:ResNet50",
+    "xception": "keras_networks:Xception",
+    "inceptionv3": "keras_networks:InceptionV3",
+    "efficientnetb0": "keras_networks:EfficientNetB0",
     "lookout": "lookout:Lookout",
 }
 

@@ -105,6 +105,15 @@ def _neighbourhood_max(x: jax.Array) -> jax.Array:
     return jnp.maximum(jnp.maximum(x[:, :-1, :-1], x[:, :-1, 1:]), jnp.maximum(x[:, 1:, :-1], x[:, 1:, 1:]))
 
 
+def only_frame(clips: jax.Array, network: str, smallest: int) -> jax.Array:
+    _, frames, height, width, _ = clips.shape
+    if frames != 1:
+        raise UserError(f"{network} takes one frame, not {frames}. Set data.num_frames=1.")
+    if min(height, width) < smallest:
+        raise UserError(f"{network} needs at least {smallest} pixels a side, not {width}x{height}.")
+    return clips[:, 0]
+
+
 class ImageNetwork(nn.Module):
     """The fields and first step that BCFS-Net shares with the networks of the paper's Table 8."""
 
@@ -117,12 +126,7 @@ class ImageNetwork(nn.Module):
 
     @nn.nowrap
     def scale(self, clips: jax.Array, smallest: int) -> jax.Array:
-        _, frames, height, width, _ = clips.shape
-        if frames != 1:
-            raise UserError(f"{type(self).__name__} takes one frame, not {frames}. Set data.num_frames=1.")
-        if min(height, width) < smallest:
-            raise UserError(f"{type(self).__name__} needs at least {smallest} pixels a side, not {width}x{height}.")
-        return clips[:, 0] / 255
+        return only_frame(clips, type(self).__name__, smallest) / 255
 
 
 class BCFSNet(ImageNetwork):

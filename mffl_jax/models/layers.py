@@ -9,19 +9,45 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from mffl_jax.errors import UserError
+
 Initializer = Callable[..., jax.Array]
 
-EPSILON = 1e-5  # PyTorch's, in every norm
+EPSILON = 1e-5  # PyTorch's default, in every norm
 NORMAL, XAVIER, ZEROS = nn.initializers.normal(0.02), nn.initializers.xavier_uniform(), nn.initializers.zeros
+# Mean and standard deviation of RGB on a 0-1 scale.
+INPUT_SCALINGS = {
+    "kinetics": ((0.45, 0.45, 0.45), (0.225, 0.225, 0.225)),
+    "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "symmetric": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
+}
+
+
+def scale_pixels(clips: jax.Array, input_scaling: str) -> jax.Array:
+    mean, deviation = jnp.array(INPUT_SCALINGS[input_scaling])
+    return (clips / 255 - mean) / deviation
 
 
 def uniform(bound: float) -> Initializer:
     return lambda key, shape, dtype=jnp.float32: jax.random.uniform(key, shape, dtype, -bound, bound)
 
 
-def layer_norm(x: jax.Array, name: str = "norm") -> jax.Array:
+def layer_norm(x: jax.Array, name: str = "norm", epsilon: float = EPSILON) -> jax.Array:
     """The result is float32."""
-    return nn.LayerNorm(EPSILON, use_fast_variance=False, name=name)(x)
+    return nn.LayerNorm(epsilon, use_fast_variance=False, name=name)(x)
+
+
+def drop_path(branch: jax.Array, rate: float, train: bool, leading: int = 1) -> jax.Array:
+    """Stochastic depth: drops a residual branch whole, with one draw for each index of its `leading` axes."""
+    return nn.Dropout(rate, tuple(range(leading, branch.ndim)), deterministic=not train)(branch)
+
+
+def rising_rates(last: float, blocks: int) -> list[float]:
+    """Each block's rate of stochastic depth, from 0 to `last`."""
+    if not 0 <= last < 1:
+        raise UserError(f"model.drop_path is {last}, but must be at least 0 and below 1.")
+    return [last * block / max(blocks - 1, 1) for block in range(blocks)]
 
 
 def conv3d(
@@ -61,6 +87,14 @@ def conv2d(
         kernel_init=XAVIER,
         name=name,
     )
+
+
+def linear_head(feature: jax.Array, classes: int, dropout: float, train: bool) -> jax.Array:
+    """With no classes there is no head, and the feature is the output."""
+    if not classes:
+        return feature
+    feature = nn.Dropout(dropout, deterministic=not train)(feature)
+    return nn.Dense(classes, kernel_init=NORMAL, name="head")(feature)
 
 
 class Moments(NamedTuple):

@@ -10,7 +10,6 @@ from mffl_jax.errors import UserError
 from mffl_jax.models.layers import layer_norm
 from mffl_jax.models.mffl import MFFL
 from mffl_jax.models.prompts import PromptHead
-from mffl_jax.models.transformer import Attention, Mlp
 from mffl_jax.models.vit import VideoTransformer, add_to_patches, patches_of
 
 
@@ -42,8 +41,8 @@ class MFFLNet(VideoTransformer):
         for i in range(self.depth):
             if i in self.mffl_blocks:
                 x = mffl(x, f"mffl_{i}")
-            x = Attention(self.heads, self.dtype, name=f"attention_{i}")(x)  # within each frame
-            x = Mlp(self.dtype, name=f"mlp_{i}")(x)
+            x = self.attention_of(i)(x)  # within each frame
+            x = self.mlp_of(i)(x)
             if i == self.finder_block:
                 patches = patches_of(x, grid)
         class_tokens = x[:, :, 0].astype(jnp.float32)  # [B, T, C]

@@ -7,7 +7,7 @@ from jax.typing import DTypeLike
 
 from mffl_jax.models.layers import XAVIER, ZEROS, conv3d, layer_norm
 from mffl_jax.models.mffl import MFConv3D
-from mffl_jax.models.transformer import Attention, Mlp, attend
+from mffl_jax.models.transformer import Mlp, attend
 from mffl_jax.models.vit import Grid, VideoTransformer, add_to_patches
 
 _GLOBAL_BLOCKS = 4
@@ -66,8 +66,8 @@ class UniFormerV2(VideoTransformer):
         summary = jnp.broadcast_to(self.param("query", ZEROS, (self.width,)), (x.shape[0], self.width))
         first_global = max(self.depth - _GLOBAL_BLOCKS, 0)
         for i in range(self.depth):
-            x = Attention(self.heads, self.dtype, name=f"attention_{i}")(local(x, i, 1))
-            x = Mlp(self.dtype, name=f"mlp_{i}")(local(x, i, 2))
+            x = self.attention_of(i)(local(x, i, 1))
+            x = self.mlp_of(i)(local(x, i, 2))
             if i >= first_global:
                 summary = GlobalBlock(self.heads, grid, self.dtype, name=f"global_{i - first_global}")(
                     summary, x, train

@@ -13,10 +13,12 @@ from mffl_jax import models
 from mffl_jax.errors import UserError
 from mffl_jax.labels.names import STANDARD_CLASSES, class_name
 from mffl_jax.media.preprocessing import Preprocessing
+from mffl_jax.weights.baseline_files import BaselineFile
 from mffl_jax.weights.folder import Model, Provenance, provenance_in
+from mffl_jax.weights.positions import with_positions_for
 from mffl_jax.weights.spec import ModelSpec
 from mffl_jax.weights.torch_files import read_tensors
-from mffl_jax.weights.torch_names import BLOCKS, from_torch
+from mffl_jax.weights.torch_names import AUTHORS, BLOCKS, Tensors, from_torch, holds_no_weights, shape_in
 
 # In the metadata of this project's own exports.
 SPEC_KEY, CODE_KEY, PROVENANCE_KEY = "mffl_jax.model", "mffl_jax.code", "mffl_jax.provenance"
@@ -26,14 +28,11 @@ _CLIP_EXTRAS = (
 )
 # Other spellings of MMAction2's names.
 _RENAMES = [
-    (r"^module\.", ""),
     (r"^backbone\.transformer\.proj\.0", _NORM),  # OpenGVLab
     (r"^backbone\.transformer\.proj\.2", _HEAD),
     (r"^visual\.ln_post", _NORM),  # OpenCLIP
     (r"^visual\.", "backbone."),
 ]
-
-Tensors = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,24 +61,34 @@ def convert(
         kind, tensors, dropped = "an export of mffl-jax", stored, list[str]()
         spec = _stored_spec(path, metadata, classes)
         spec.require_trust(trust_code, path)
+        naming = None
     else:
-        kind, tensors, dropped = _under_mmaction_names(stored)
-        head = [name for name in tensors if name in (f"{_HEAD}.weight", f"{_HEAD}.bias")]
+        stored = {name.removeprefix("module."): value for name, value in stored.items()}
+        if baseline := BaselineFile.recognise(str(path), stored):
+            kind, tensors, dropped, naming = f"a checkpoint of {baseline.library}", stored, [], baseline.naming
+        else:
+            (kind, tensors, dropped), naming = _under_mmaction_names(path, stored), AUTHORS
+        head = [name for name in map(naming.name, ("head.kernel", "head.bias")) if name in tensors]
+        outputs = tensors[head[0]].shape[:1] if head else ()
         if not classes:
-            _refuse_unnamed_fire_head(path, tensors, trunk_only)
+            _refuse_unnamed_fire_head(path, outputs, trunk_only)
             dropped += head
             tensors = {name: value for name, value in tensors.items() if name not in head}
-        elif head and (outputs := tensors[head[0]].shape[:1]) != (len(classes),):
+        elif head and outputs != (len(classes),):
             raise UserError(f"{path} has a head of shape {outputs}, but --classes names {len(classes)}.")
-        spec = _infer_spec(path, tensors, classes)
+        spec = baseline.spec(classes) if baseline else _infer_spec(path, tensors, classes)
         if kind == "CLIP's image tower":
             width = spec.options["width"]
             fresh = [f"{_NORM}.weight", f"{_NORM}.bias"]
             tensors.update(zip(fresh, (np.ones(width), np.zeros(width)), strict=True))
+    as_stored = spec
     if frames:
         spec = dataclasses.replace(spec, preprocessing=dataclasses.replace(spec.preprocessing, num_frames=frames))
-    variables = from_torch(tensors, spec.shapes(), str(path))
-    dropped += [name for name in tensors if name.endswith("num_batches_tracked")]
+    if spec.architecture == "timesformer_divided":
+        variables = with_positions_for(from_torch(tensors, as_stored.shapes(), str(path), naming), spec.shapes())
+    else:
+        variables = from_torch(tensors, spec.shapes(), str(path), naming)
+    dropped += filter(holds_no_weights, tensors)
     loaded = [name for name in tensors if name not in fresh and name not in dropped]
     return Conversion(Model(spec, variables, exported_provenance(path)), kind, loaded, dropped, fresh)
 
@@ -106,7 +115,12 @@ def _stored_spec(path: Path, metadata: dict[str, str], classes: tuple[str, ...])
     return spec
 
 
-def _under_mmaction_names(stored: Tensors) -> tuple[str, Tensors, list[str]]:
+def _under_mmaction_names(path: Path, stored: Tensors) -> tuple[str, Tensors, list[str]]:
+    if stored.keys() >= {"cls_token", "patch_embed.proj.weight"}:
+        raise UserError(
+            f"{path} looks like one of timm's ViTs, whose weights do not tell its heads or its input scaling. "
+            "Give its hub name instead, as in --config.init.weights=timm/vit_base_patch16_224.augreg2_in21k_ft_in1k."
+        )
     kind, dropped, renames = "an MMAction2 checkpoint", [], list(_RENAMES)
     if any(name.startswith("visual.") for name in stored):
         kind, dropped = "OpenCLIP's model", [name for name in stored if re.match(_CLIP_EXTRAS, name)]
@@ -126,8 +140,7 @@ def _under_mmaction_names(stored: Tensors) -> tuple[str, Tensors, list[str]]:
     return kind, tensors, dropped
 
 
-def _refuse_unnamed_fire_head(path: Path, tensors: Tensors, trunk_only: bool) -> None:
-    shape = tensors.get(f"{_HEAD}.weight", np.zeros(0)).shape[:1]
+def _refuse_unnamed_fire_head(path: Path, shape: tuple[int, ...], trunk_only: bool) -> None:
     if shape in ((2,), (3,)) and not trunk_only:
         raise UserError(
             f"{path} has a head for {shape[0]} classes, and does not say which is which. "
@@ -136,20 +149,12 @@ def _refuse_unnamed_fire_head(path: Path, tensors: Tensors, trunk_only: bool) ->
 
 
 def _infer_spec(path: Path, tensors: Tensors, classes: tuple[str, ...]) -> ModelSpec:
-    def shape(name: str, rank: int) -> tuple[int, ...]:
-        if name not in tensors or tensors[name].ndim != rank or not tensors[name].size:
-            raise UserError(
-                f"{path}: {name} is missing or misshapen. It must hold MFFLNet, UniFormerV2 or OpenCLIP's ViT; "
-                f"its keys begin {', '.join(list(tensors)[:3])}."
-            )
-        return tensors[name].shape
-
     def blocks_with(part: str) -> tuple[int, ...]:
         matches = (re.match(rf"{BLOCKS}\.(\d{{1,3}})\.{part}", name) for name in tensors)
         return tuple(sorted({int(match[1]) for match in matches if match}))
 
-    width, *_, patch_size = shape("backbone.conv1.weight", 5)
-    grid = max(math.isqrt(shape("backbone.positional_embedding", 2)[0] - 1), 1)
+    width, *_, patch_size = shape_in(tensors, "backbone.conv1.weight", 5, path)
+    grid = max(math.isqrt(shape_in(tensors, "backbone.positional_embedding", 2, path)[0] - 1), 1)
     settings = {
         "width": width,
         "depth": max(blocks_with(""), default=0) + 1,

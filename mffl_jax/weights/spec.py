@@ -68,6 +68,9 @@ class ModelSpec:
         options = with_tuples(stored["options"])
         if stored["format_version"] == 1 and stored["architecture"] == "mfflnet":
             options |= {"kernel_sizes": (3, 5, 7), "finder_block": None}
+        if stored["architecture"] in ("mfflnet", "uniformerv2"):
+            # A model that does not say which ViT it has has CLIP's.
+            options = {"quick_gelu": True, "pre_norm": True, "epsilon": 1e-5} | options
         return cls(stored["architecture"], options, tuple(stored["classes"]), Preprocessing(**stored["preprocessing"]))
 
     def require_trust(self, trust_code: bool, holder: object) -> None:

@@ -1,6 +1,5 @@
-"""The table between this project's variables and the tensors of MMAction2 and the MFFLNet authors' code."""
+"""Moves weights between Flax and PyTorch by a table of names, and holds the table for MFFLNet and UniFormerV2."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,13 +7,16 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from mffl_jax.errors import UserError
+from mffl_jax.weights.baseline_names import mmaction_naming
+from mffl_jax.weights.naming import Naming, torch_axes
 from mffl_jax.weights.spec import Variables
 
 BLOCKS = "backbone.transformer.resblocks"
+Tensors = dict[str, np.ndarray]
 
-# Each rule rewrites the dotted path that the rules above it left. Paths that none matches keep their own name.
 _RULES = [
     (r"^embedding\.kernel", "backbone.conv1.weight"),
+    (r"^embedding\.bias", "backbone.conv1.bias"),
     (r"^embedding\.class_token", "backbone.class_embedding"),
     (r"^embedding\.positions", "backbone.positional_embedding"),
     (r"^embedding\.norm", "backbone.ln_pre"),
@@ -46,60 +48,61 @@ _RULES = [
     (r"\.fstfl\.squeeze", ".channel_att.1"),
     (r"\.fstfl\.excite", ".channel_att.3"),
     (r"\.mffl\.shortcut", ".mffl.residual_conv"),
-    # Leaves
-    (r"\.(kernel|scale)$", ".weight"),
-    (r"\.mean$", ".running_mean"),
-    (r"\.variance$", ".running_var"),
 ]
+AUTHORS = Naming(_RULES, tokens=("query",))
 
 
-def torch_name(path: tuple[str, ...]) -> str:
-    """`path` starts with the Flax collection."""
-    name = ".".join(path[1:])
-    for pattern, replacement in _RULES:
-        name = re.sub(pattern, replacement, name)
-    return name
+def _export_naming(tree: Any) -> Naming:
+    return mmaction_naming({".".join(path[1:]) for path in flatten_dict(tree)}) or AUTHORS
 
 
-def _torch_axes(path: tuple[str, ...], rank: int) -> tuple[int, ...]:
-    """Flax's kernels are (..., in, out) and PyTorch's are (out, in, ...)."""
-    return (rank - 1, rank - 2, *range(rank - 2)) if path[-1] == "kernel" and rank > 1 else tuple(range(rank))
-
-
-def _torch_shape(path: tuple[str, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (1, 1, *shape) if path[1:] == ("query",) else tuple(shape[axis] for axis in _torch_axes(path, len(shape)))
-
-
-def to_torch(variables: Variables) -> dict[str, np.ndarray]:
-    tensors = {}
+def to_torch(variables: Variables, naming: Naming | None = None) -> Tensors:
+    """By default under the names that an export has, as in `from_torch`."""
+    tensors, naming = {}, naming or _export_naming(variables)
     for path, value in flatten_dict(variables).items():
-        name, moved = torch_name(path), np.transpose(value, _torch_axes(path, value.ndim))
+        variable = ".".join(path[1:])
+        name, moved = naming.name(variable), np.transpose(value, torch_axes(variable, value.ndim))
         if name in tensors:
             raise UserError(f"Two of the model's tensors would be exported as {name}. Rename {'/'.join(path)}.")
-        tensors[name] = np.ascontiguousarray(moved).reshape(_torch_shape(path, value.shape))
+        tensors[name] = np.ascontiguousarray(moved).reshape(naming.shape(variable, value.shape))
         if name.endswith("running_mean"):
             tensors[name.replace("running_mean", "num_batches_tracked")] = np.zeros((), np.int64)
     return tensors
 
 
-def from_torch(tensors: Mapping[str, np.ndarray], shapes: Any, source: str) -> Variables:
+def holds_no_weights(name: str) -> bool:
+    """PyTorch also stores BatchNorm's count of batches, and an index that VideoSwin's window size determines."""
+    return name.endswith(("num_batches_tracked", "relative_position_index"))
+
+
+def shape_in(tensors: Tensors, name: str, rank: int, source: object) -> tuple[int, ...]:
+    """The shape of a tensor that a network's sizes are read from."""
+    if name not in tensors or tensors[name].ndim != rank or not tensors[name].size:
+        raise UserError(
+            f"{source}: {name} is missing or misshapen. `mffl convert --help` lists the networks that can be read; "
+            f"its keys begin {', '.join(list(tensors)[:3])}."
+        )
+    return tensors[name].shape
+
+
+def from_torch(tensors: Mapping[str, np.ndarray], shapes: Any, source: str, naming: Naming | None = None) -> Variables:
     """Fills the tree `shapes`. A missing, unknown, misshapen or non-finite tensor is an error that names it."""
-    expected = {torch_name(path): (path, leaf.shape) for path, leaf in flatten_dict(shapes).items()}
+    naming = naming or _export_naming(shapes)
+    expected = {naming.name(".".join(path[1:])): (path, leaf.shape) for path, leaf in flatten_dict(shapes).items()}
     problems = [f"missing: {name}" for name in expected if name not in tensors]
-    problems += [
-        f"unknown: {name}" for name in tensors if name not in expected and not name.endswith("num_batches_tracked")
-    ]
+    problems += [f"unknown: {name}" for name in tensors if name not in expected and not holds_no_weights(name)]
     variables = {}
     for name, (path, shape) in expected.items():
         if name not in tensors:
             continue
-        value, wanted = tensors[name], _torch_shape(path, shape)
+        variable = ".".join(path[1:])
+        value, wanted = tensors[name], naming.shape(variable, shape)
         if value.shape != wanted:
             problems.append(f"misshapen: {name} is {value.shape}, not {wanted}")
         elif not np.isfinite(value).all():
             problems.append(f"not finite: {name}")
         else:
-            moved = value.transpose(np.argsort(_torch_axes(path, value.ndim)))
+            moved = value.transpose(np.argsort(torch_axes(variable, value.ndim)))
             variables[path] = np.ascontiguousarray(moved, np.float32).reshape(shape)
     if problems:
         more = [f"and {len(problems) - 20} more"] if len(problems) > 20 else []

@@ -54,23 +54,23 @@ def batch_norm(call: Call, path: tuple[str, ...], batch: Moments | None) -> Affi
     return Affine(scale, params["bias"] - mean * scale)
 
 
-def layer_norm(x: jax.Array, params: Mapping[str, Any]) -> jax.Array:
-    return _standardized(x)[0] * params["scale"] + params["bias"]
+def layer_norm(x: jax.Array, params: Mapping[str, Any], epsilon: float = EPSILON) -> jax.Array:
+    return _standardized(x, epsilon)[0] * params["scale"] + params["bias"]
 
 
-def _standardized(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _standardized(x: jax.Array, epsilon: float) -> tuple[jax.Array, jax.Array]:
     """In float32, with the inverse of each row's deviation."""
     x = x.astype(jnp.float32)
     centred = x - x.mean(-1, keepdims=True)
-    inverse = jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + EPSILON)
+    inverse = jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + epsilon)
     return centred * inverse, inverse
 
 
-def standardize(x: jax.Array, dtype: DTypeLike) -> jax.Array:
+def standardize(x: jax.Array, dtype: DTypeLike, epsilon: float = EPSILON) -> jax.Array:
     """Zero mean and unit variance over the last axis: LayerNorm without its affine part."""
 
     def forward(x: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        unit, inverse = _standardized(x)
+        unit, inverse = _standardized(x, epsilon)
         # XLA would otherwise make both again in the backward pass, and keep a copy of x to do so.
         unit, inverse = jax.lax.optimization_barrier((unit.astype(dtype), inverse))
         return unit, (unit, inverse)

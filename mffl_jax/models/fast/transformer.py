@@ -105,6 +105,8 @@ def _attend_once(query: jax.Array, tokens: jax.Array, key: Linear, value: Linear
 def mlp(call: Call, x: jax.Array, train: bool = False) -> jax.Array:
     runtime, rows = call.runtime, _rows(call, x)
     (unit, up), down = _normalize(call, rows, Linear.of(call.params["up"])), Linear.of(call.params["down"])
+    if not call.module.quick_gelu:
+        return (rows + down(nn.gelu(up(unit), approximate=False))).reshape(x.shape)
     if "mlp_kernel" in runtime.forms:
         from mffl_jax.models.fast import mlp_kernel  # Pallas takes a second to import
 
@@ -121,7 +123,7 @@ def _rows(call: Call, x: jax.Array) -> jax.Array:
 
 def _normalize(call: Call, x: jax.Array, layer: Linear) -> tuple[jax.Array, Linear]:
     """An input and a layer whose product is layer(LayerNorm(x)). Folded, the backward pass stores and sums less."""
-    norm, dtype = call.params["norm"], call.module.dtype
+    norm, dtype, epsilon = call.params["norm"], call.module.dtype, call.module.epsilon
     if call.training:
-        return call.runtime.pin(standardize(x, dtype)), layer.after(Affine(**norm))
-    return call.runtime.pin(layer_norm(x, norm).astype(dtype)), layer
+        return call.runtime.pin(standardize(x, dtype, epsilon)), layer.after(Affine(**norm))
+    return call.runtime.pin(layer_norm(x, norm, epsilon).astype(dtype)), layer

@@ -12,10 +12,11 @@ import numpy as np
 from mffl_jax.models.fast import transformer
 from mffl_jax.models.fast.folding import Affine, Linear, layer_norm
 from mffl_jax.models.fast.runtime import Call
+from mffl_jax.models.layers import INPUT_SCALINGS
 from mffl_jax.models.mfflnet import MFFLNet
 from mffl_jax.models.transformer import Attention, Mlp
 from mffl_jax.models.uniformerv2 import GlobalBlock
-from mffl_jax.models.vit import INPUT_SCALINGS, Embedding
+from mffl_jax.models.vit import Embedding
 
 _GREY, _SPREAD = 115, 64
 
@@ -29,10 +30,11 @@ def embedding(call: Call, clips: jax.Array) -> jax.Array:
     exact = ((patches.astype(jnp.float32) - _GREY) / _SPREAD).astype(module.dtype)
     mean, deviation = (255 * np.tile(v, side * side) for v in INPUT_SCALINGS[module.input_scaling])
     scaling = Affine(jnp.asarray(_SPREAD / deviation), jnp.asarray((_GREY - mean) / deviation))
-    x = Linear(params["kernel"].reshape(pixels, -1), jnp.zeros(module.width)).after(scaling)(exact)
+    bias = jnp.zeros(module.width) if module.pre_norm else params["bias"]
+    x = Linear(params["kernel"].reshape(pixels, -1), bias).after(scaling)(exact)
     x = jnp.pad(x.reshape(*clips.shape[:2], rows * columns, module.width), ((0, 0), (0, 0), (1, 0), (0, 0)))
-    positions = jnp.asarray(params["positions"]).at[0].add(params["class_token"])
-    return layer_norm(call.runtime.pin(x) + positions, params["norm"])
+    x = call.runtime.pin(x) + jnp.asarray(params["positions"]).at[0].add(params["class_token"])
+    return layer_norm(x, params["norm"]) if module.pre_norm else x
 
 
 def trunk(call: Call, clips: jax.Array, train: bool = False) -> jax.Array:
