@@ -5,6 +5,8 @@ import jax
 import numpy as np
 import pytest
 
+from mffl_jax.errors import UserError
+from mffl_jax.experiments import costs
 from mffl_jax.experiments.benchmark import multiply_adds
 from tests.support import SMALL_VIT, random_clips, random_model, spec_of
 
@@ -23,6 +25,27 @@ def test_benchmark_prints_a_json_line_whose_figures_agree(mffl):
     assert code == 0
     assert result["examples_per_s"] == pytest.approx(2000 / result["step_ms"])
     assert result["peak_memory_gib"] * 2**30 > 4 * result["parameters"] * 0.9
+
+
+def test_the_cost_tables_measure_every_network_that_they_can_under_the_overrides_that_it_has(mffl, monkeypatch, caplog):
+    measured = {}
+
+    def measure_step(config, job):
+        if config.model.name == "xception":
+            raise UserError("Too few pixels.")
+        measured[config.model.name] = config.data.num_frames, config.model.get("width"), config.model.get("channels")
+        return {"parameters": 2e6, "multiply_adds": 3e9, "examples_per_s": 100}
+
+    monkeypatch.setattr(costs, "measure_step", measure_step)
+    settings = ("--config.data.num_frames=4", "--config.model.width=48", "--config.model.channels=16")
+    code, out, err = mffl("benchmark", "--job", "costs", "--json", *settings)
+    rows = {name: cells for line in out.splitlines() for name, *cells in json.loads(line)["rows"]}
+    assert code == 0 and "Xception was not measured. Too few pixels." in err + caplog.text
+    assert rows["VideoSwin"] == ["2.00", 87.64, "6", 282, "60", 385, "20.0", 58]
+    unmeasured = {name for name, cells in rows.items() if cells[0] == "-"}
+    assert unmeasured == {"Xception", "MVMNet", "DarkC-DCN", "Transformer", "TransFire"} and len(measured) == 13
+    assert [measured[name] for name in ("i3d", "mfflnet", "resnet50")] == [(4, 48, 16), (4, 48, None), (1, None, None)]
+    assert "Did you mean model.width" in mffl("benchmark", "--job", "costs", "--config.model.widht=48")[2]
 
 
 @pytest.mark.parametrize("train", [False, True])

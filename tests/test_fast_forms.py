@@ -32,11 +32,14 @@ NETWORKS = {
     "mfflnet": VIDEO,
     "odd tokens": spec_of(frames=2, size=32, **SMALL_VIT, kernel_sizes=(1, 5)),
     "uniformerv2": spec_of("uniformerv2", frames=2, size=32, **SMALL_VIT),
+    # So large an epsilon shows wherever it is left out.
+    "plain vit": spec_of(frames=2, size=32, **SMALL_VIT, quick_gelu=False, pre_norm=False, epsilon=0.1),
     "bcfsnet": spec_of("bcfsnet", frames=1, size=22),
 }
 CASES = [
     *(("mfflnet", form) for form in ("pointwise", "mfconv3d", "fstfl", "embedding", "attention", "mlp")),
     *(("odd tokens", form) for form in ("layouts", "mfconv3d", "cudnn", "trunk")),
+    ("plain vit", "trunk"),
     *(("uniformerv2", form) for form in ("cross_attention", "trunk")),
     *(("bcfsnet", form) for form in ("pointwise", "pooling", "dfm")),
 ]
