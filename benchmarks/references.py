@@ -18,13 +18,14 @@ from unittest import mock
 import jax
 import numpy as np
 import torch
+from huggingface_hub import hf_hub_download
 
 from benchmarks import formula
 from mffl_jax.config import load_config
 from mffl_jax.errors import UserError
 from mffl_jax.training.start import starting_model
 from mffl_jax.weights.convert import convert
-from mffl_jax.weights.timm_vits import vit_options
+from mffl_jax.weights.timm_vits import OPEN_CLIP_WEIGHTS, vit_options
 from mffl_jax.weights.torch_names import holds_no_weights, to_torch
 
 # A PyTorch network, and its logits for scaled clips [B, 3, T, H, W].
@@ -167,6 +168,12 @@ def compare_baselines(small: bool) -> float:
         torch.manual_seed(0)
         network, logits = make()
         weights, clips = fill(network, small), formula.clips(frames, size)[: 2 if small else 1]
+        if not small and (norms := [part for part in network.modules() if isinstance(part, torch.nn.BatchNorm3d)]):
+            # With statistics that fit nothing, the logits grow to a thousand, and float32's rounding with them.
+            for norm in norms:
+                norm.train().momentum = 1
+            logits(scaled(formula.clips(frames, size), *scaling))
+            network.eval()
         expected = logits(scaled(clips, *scaling)).numpy()
         with tempfile.TemporaryDirectory() as folder:
             torch.save(network.state_dict(), file := Path(folder, "weights.pth"))
@@ -189,7 +196,9 @@ def compare_hub() -> float:
     worst = 0.0
     for repository, own_name in _HUB.items():
         for size in (224, 448 if "patch32" in repository else 336):
-            reference = timm.create_model(own_name or repository, pretrained=True, img_size=size, num_classes=0).eval()
+            file = hf_hub_download(f"timm/{repository}", OPEN_CLIP_WEIGHTS if own_name else "model.safetensors")
+            source = {"pretrained": True, "pretrained_cfg_overlay": {"file": file, "custom_load": False}}
+            reference = timm.create_model(own_name or repository, img_size=size, num_classes=0, **source).eval()
             settings = (f"init.weights=timm/{repository}", f"data.size={size}", "model.mffl_blocks=()")
             model = starting_model(load_config("fsvr", [f"--config.{setting}" for setting in settings]), _CLASSES)
             clips, scaling = formula.clips(1, size), [reference.pretrained_cfg[key] for key in ("mean", "std")]
