@@ -6,6 +6,7 @@ from ml_collections import ConfigDict, config_dict
 
 from mffl_jax import own_code
 from mffl_jax.errors import UserError
+from mffl_jax.recipes import Section
 
 _NOT_SETTINGS = ("name", "plain_convolutions", "code_digest")
 _SIZES = {
@@ -51,7 +52,8 @@ def adopt_own_modules(config: ConfigDict, name: str | None, block: str | None) -
     if references := _references(fields):
         fields["code_digest"] = own_code.digest(*map(own_code.read_code, references.values()))
         with config.unlocked(), config.ignore_type():
-            config.model = ConfigDict(fields)
+            config.model = Section(fields)
+        config.model.assigned.update(getattr(before, "assigned", ()))
 
 
 def own_field_names(name: str | None, block: str | None) -> list[str]:

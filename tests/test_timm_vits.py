@@ -14,7 +14,7 @@ from mffl_jax.errors import UserError
 from mffl_jax.training.start import starting_model
 from mffl_jax.weights.convert import convert
 from mffl_jax.weights.torch_names import to_torch
-from tests.support import CLASSES, apply, random_model, spec_of
+from tests.support import CLASSES, OWN, apply, random_model, spec_of
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 # From `python -m benchmarks.references timm-small`: timm's names and shapes at 16 pixels, then another size, and
@@ -96,6 +96,8 @@ def test_a_size_that_was_chosen_is_never_changed_to_fit(tmp_path, start):
     for setting, message in (("model.patch_size=16", "model.patch_size=4"), ("model.heads=12", "Set model.heads=3")):
         with pytest.raises(UserError, match=message):
             start("vit_tiny_patch16_224", setting)
+    with pytest.raises(UserError, match=r"model\.patch_size=4"):
+        start("vit_tiny_patch16_224", "model.patch_size=16", f"model.block={OWN}:Block")
     with pytest.raises(UserError, match="Give its hub name"):
         convert(tmp_path / "model.safetensors")
 

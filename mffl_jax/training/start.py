@@ -47,9 +47,9 @@ def model_spec(config: ConfigDict, classes: tuple[str, ...]) -> ModelSpec:
         if is_video != ("patch_size" in settings):
             start = "fsvr or finetune" if is_video else "outdoor_fire"
             raise UserError(f"This config has no settings for the model {name}. Start from a config such as {start}.")
-        options = models.options_of(
-            name, settings | (_scaled(kind, settings) if issubclass(kind, StagedNetwork) else {})
-        )
+        options = models.options_of(name, settings)
+        if issubclass(kind, StagedNetwork):
+            options |= _scaled(kind, settings)
         options |= {
             field: value for field, value in settings.items() if field.startswith("block") and settings["block"]
         }
@@ -169,14 +169,10 @@ def _transferable(source: Model, shapes: Variables, keeps_head: bool, name: str)
     problems += [f"{'/'.join(p[1:])} has no place" for p in offered if p not in wanted and is_trunk(p[1])]
     if problems:
         sizes = [f"model.{f}={source.spec.options[f]}" for f in (*_VIT_B, *_SCALED_BY) if f in source.spec.options]
-        advice = (
-            f"Match the model's fields to theirs ({', '.join(sizes)})"
-            if sizes
-            else "Match the model's fields and data.size to them"
-        )
+        advice = f"to theirs ({', '.join(sizes)})" if sizes else "and data.size to them"
         raise UserError(
             f"The weights {name} do not fit this model in {len(problems)} tensors: {'; '.join(problems[:3])}. "
-            f"{advice}, or set init.weights=none."
+            f"Match the model's fields {advice}, or set init.weights=none."
         )
     fresh, dropped = (_modules(path for path in tree if path not in kept) for tree in (wanted, offered))
     _log.info("Loaded %d tensors from %s. Fresh: %s. Dropped: %s.", len(kept), name, fresh, dropped)

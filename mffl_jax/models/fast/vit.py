@@ -33,7 +33,7 @@ def embedding(call: Call, clips: jax.Array) -> jax.Array:
     bias = jnp.zeros(module.width) if module.pre_norm else params["bias"]
     x = Linear(params["kernel"].reshape(pixels, -1), bias).after(scaling)(exact)
     x = jnp.pad(x.reshape(*clips.shape[:2], rows * columns, module.width), ((0, 0), (0, 0), (1, 0), (0, 0)))
-    x = call.runtime.pin(x) + jnp.asarray(params["positions"]).at[0].add(params["class_token"])
+    x = call.runtime.pin(x) + jnp.asarray(params["positions"], jnp.float32).at[0].add(params["class_token"])
     return layer_norm(x, params["norm"]) if module.pre_norm else x
 
 
