@@ -13,26 +13,28 @@ from mffl_jax import own_code
 from mffl_jax.errors import UserError
 from mffl_jax.files import find_file, read_json, with_tuples
 from mffl_jax.own_config import adopt_own_modules, own_field_names
-from mffl_jax.recipes import image_defaults, video_defaults
+from mffl_jax.recipes import defaults_for, image_defaults, video_defaults
 from mffl_jax.run_folder import RunFolder
 
 _CHOICES = {
-    "data.resize": ("crop", "squeeze"),
-    "data.augment": ("paper", "flip", "none"),
+    "data.resize": ("crop", "squeeze", "scan"),
+    "data.augment": ("paper", "flip", "none", "drawn"),
     "model.input_scaling": ("kinetics", "clip"),
     "model.keep": ("similar", "different"),
     "model.local_mhra": (0, 1, 2),
     "train.precision": ("auto", "float32", "bfloat16", "float16"),
 }
 _AT_LEAST = {
-    **dict.fromkeys(["data.num_frames", "data.test_views", "data.fold", "data.size"], 1),
+    **dict.fromkeys(["data.num_frames", "data.test_views", "data.repeats", "data.size"], 1),
     **dict.fromkeys(["model.width", "model.depth", "model.heads", "model.patch_size"], 1),
     **dict.fromkeys(["train.batch_size", "train.accumulation", "train.checkpoints_kept"], 1),
     **dict.fromkeys(["seed", "model.dropout", "model.threshold", "eval.batch_size", "train.epochs"], 0),
     **dict.fromkeys(["train.learning_rate", "train.warmup_epochs", "train.rate_floor"], 0),
     **dict.fromkeys(["train.weight_decay", "train.clip_norm", "train.checkpoint_minutes"], 0),
+    **dict.fromkeys(["data.fold", "data.folds"], 0),
     "data.workers": -1,
 }
+_MOST_SCANNED_FRAMES = 5
 _BELOW = {"seed": 2**32, "model.dropout": 1, "train.warmup_epochs": 10**9, "data.size": 4097, "data.num_frames": 1025}
 
 
@@ -48,7 +50,7 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> ConfigDict:
 def _complete(config: ConfigDict, name: str | Path) -> None:
     """Refuses a field that nothing reads, and gives one that the file leaves out its default."""
     given = flatten(config)
-    defaults = video_defaults() if "model.patch_size" in given else image_defaults()
+    defaults = defaults_for(config.get("model", ()))
     known = flatten(defaults)
     model_is_own = own_code.is_reference(given.get("model.name"))
     if model_is_own:
@@ -101,7 +103,7 @@ def load_definition(name: str | Path, bundle: str, function: str, kind: type) ->
 def load_stored_config(run: RunFolder, overrides: Sequence[str] = ()) -> ConfigDict:
     """The config that a run was trained with. Fields added since then take their defaults."""
     stored = with_tuples(read_json(run.config, keys=("data", "model")))
-    config = video_defaults() if "patch_size" in stored["model"] else image_defaults()
+    config = defaults_for(stored["model"])
     if own_code.is_reference(stored["model"]["name"]):
         del config.model
     config.update(stored)
@@ -153,6 +155,19 @@ def _check(fields: Mapping[str, Any]) -> None:
             raise UserError(f"{field} is {value}, but must be block numbers, such as 8,9,10,11, or () for none.")
         if field == "model.kernel_sizes" and not _are_kernel_sizes(value):
             raise UserError(f"{field} is {value}, but must be different odd numbers of frames, such as 3,5,7.")
+    _check_scan(fields)
+
+
+def _check_scan(fields: Mapping[str, Any]) -> None:
+    scans, augment = fields["data.resize"] == "scan", fields["data.augment"]
+    if fields["model.name"] == "lookout" and not (scans and ("model.mffl" in fields)):
+        raise UserError("The model lookout needs its own settings, with data.resize=scan. Start from --config lookout.")
+    if scans and fields["model.name"] != "lookout" and not own_code.is_reference(fields["model.name"]):
+        raise UserError(f"data.resize=scan needs a model that gives a map, as lookout does, not {fields['model.name']}.")
+    if augment == ("paper" if scans else "drawn"):
+        raise UserError(f"data.augment={augment} does not go with data.resize={fields['data.resize']}.")
+    if scans and fields["data.num_frames"] > _MOST_SCANNED_FRAMES:
+        raise UserError(f"A scan takes at most {_MOST_SCANNED_FRAMES} frames, which reach 27 minutes back.")
 
 
 def _are_kernel_sizes(sizes: tuple[Any, ...]) -> bool:

@@ -1,5 +1,6 @@
-"""Every config field and its default: the two papers' recipes. A file in `configs/` changes only what differs."""
+"""Every config field and its default: the papers' recipes and the lookout's. A file in `configs/` changes a few."""
 
+from collections.abc import Container
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -28,12 +29,17 @@ def video_defaults() -> ConfigDict:
                 "source": "",  # the dataset's folder, archive or label list
                 "classes": (),  # the names of a label list's ids 0, 1, ...
                 "lists": (),  # label lists inside the source, where a builder cannot find them itself
-                "fold": 1,  # which of LFVR's three splits
+                "folds": 0,  # from 2: deal all the examples into this many folds, keeping each source whole
+                "fold": 1,  # the one to test on, or which of LFVR's three splits; 0 holds no test split out
                 "skip_unreadable": False,
                 "num_frames": 16,
                 "size": 224,
-                "resize": "crop",  # "crop": short side, then the centre; "squeeze": the whole frame
-                "augment": "paper",  # "paper": RandAugment, random crop and flip; "flip"; "none"
+                # "crop": short side, then the centre; "squeeze": the whole frame; "scan": a fixed camera's still and
+                # earlier ones, in crops of `size` for training and whole for testing
+                "resize": "crop",
+                # "paper": RandAugment, random crop and flip; "flip"; "none"; for a scan, "drawn": plumes and nuisances
+                "augment": "paper",
+                "repeats": 1,  # training examples in an epoch, for each of the dataset's
                 "test_views": 2,
                 "workers": -1,  # processes that prepare batches; -1 chooses from the machine
             },
@@ -103,3 +109,28 @@ def image_defaults() -> ConfigDict:
         clip_norm=0.0,
     )
     return config
+
+
+def lookout_defaults() -> ConfigDict:
+    """A clip is a still, after those of about 9, 3 and 1 minutes before."""
+    config = video_defaults()
+    config.data.update(name="figlib", num_frames=4, size=96, resize="scan", augment="drawn", repeats=8, test_views=1)
+    config.model = Section(
+        {
+            "name": "lookout",  # or FILE.py:Class, for a network that gives a map of logits
+            "width": 48,
+            "mffl": False,  # True mixes the frames with MFConv3D and FSTFL
+            "plain_convolutions": config.model.plain_convolutions,
+        }
+    )
+    config.train.update(
+        epochs=10, batch_size=32, learning_rate=4e-3, warmup_epochs=0.5, rate_floor=0.01, weight_decay=0.05, clip_norm=5.0
+    )
+    return config
+
+
+def defaults_for(model_fields: Container[str]) -> ConfigDict:
+    """The recipe whose `model` section has these fields."""
+    if "patch_size" in model_fields:
+        return video_defaults()
+    return lookout_defaults() if "mffl" in model_fields else image_defaults()

@@ -21,7 +21,7 @@ from mffl_jax.datasets import archives, looks
 from mffl_jax.datasets.copies import copy_groups, related_groups
 from mffl_jax.datasets.decoding import Decoded, decode_all
 from mffl_jax.datasets.layouts import Example
-from mffl_jax.datasets.splits import PAPER_RATIO, explain_gaps, split_groups
+from mffl_jax.datasets.splits import PAPER_RATIO, explain_gaps, in_fold, split_groups
 from mffl_jax.errors import UserError
 from mffl_jax.files import datasets_folder, local_path, remove
 from mffl_jax.labels.names import SPLITS, ordered_classes, printable
@@ -38,17 +38,26 @@ _SHARD_EXAMPLES = 2048
 class BuildOptions:
     classes: tuple[str, ...] = ()  # names for a label list's ids
     lists: tuple[str, ...] = ()  # label lists, inside the source
-    fold: int = 1
+    fold: int = 1  # which one is the test split; 0 holds nothing out
     skip_unreadable: bool = False
     side: int = 256  # the short side of stored training frames
     format: int = FORMAT
+    folds: int = 0  # if not 0, all the examples are dealt into this many, whatever splits they came with
+
+    def __post_init__(self) -> None:
+        if self.folds == 1 or self.fold > self.folds > 0:
+            raise UserError(f"There is no fold {self.fold} of {self.folds}: data.folds is 0, or from 2 and data.fold up.")
+
+    @property
+    def redraws(self) -> bool:
+        return self.folds > 0 or self.fold == 0
 
 
 class FoldError(UserError):
     def __init__(self, fold: int) -> None:
         super().__init__(
             f"data.fold is {fold}, but this data has no folds: every fold would be the same split. Leave data.fold "
-            "out. To cross-validate, name other lists in each run, with data.lists."
+            "out. To cross-validate, set data.folds."
         )
 
 
@@ -58,6 +67,8 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
     VERSION = tfds.core.Version(RECORDS_VERSION)
     HOW_TO_GET: ClassVar[str] = ""
     READS_LISTS: ClassVar[bool] = True
+    CLASSES: ClassVar[tuple[str, ...]] = ()  # that it has even with no examples of them
+    RATIO: ClassVar[Mapping[str, float]] = PAPER_RATIO
     # By class, in the paper: the counts of train, validation and test, or only their total.
     PAPER_COUNTS: ClassVar[Mapping[str, tuple[int, ...]]] = {}
 
@@ -81,7 +92,7 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
         if not self._examples:
             raise UserError(f"{type(self).__name__} finds no examples in {source}. {self.HOW_TO_GET}")
         self._root = Path(os.path.commonpath([example.path.parent for example in self._examples]))
-        self._classes = ordered_classes(example.label for example in self._examples)
+        self._classes = ordered_classes([*self.CLASSES, *(example.label for example in self._examples)])
         # TFDS reuses any build of the same name, so the name covers all that a build depends on.
         config = tfds.core.BuilderConfig(name=self._fingerprint())
         super().__init__(config=config, data_dir=str(home), file_format="array_record")
@@ -114,6 +125,8 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
             return self.list_format_one(root, options)
         if options.lists and not self.READS_LISTS:
             raise UserError(f"The {self.name} builder reads folders, not data.lists. For lists, set data.name=folder.")
+        if options.redraws:
+            return [replace(one, split=None) for one in self.list_examples(root, replace(options, fold=1))]
         examples, first_fold = self.list_examples(root, options), None
         if options.fold > 1:
             with contextlib.suppress(UserError):
@@ -129,26 +142,31 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
         digest = hashlib.sha256(repr((self._options.side, self._options.skip_unreadable)).encode())
         if self._options.format > 1:
             digest.update(f"format {self._options.format}".encode())
+        if self._options.redraws:
+            digest.update(f"fold {self._options.fold} of {self._options.folds}".encode())
         for example in self._examples:
+            digest.update(_details(example))
             status = example.path.stat() if example.path.exists() else example.path.lstat()
             # The change time catches a replacement that keeps the size and the modification time.
             state = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
             digest.update(repr((self._name(example), example.label, example.split, example.source, state)).encode())
         return digest.hexdigest()[:16]
 
-    def _info(self) -> tfds.core.DatasetInfo:
+    def _features(self) -> dict[str, Any]:
         blob = partial(tfds.features.Tensor, shape=(), dtype=np.bytes_)
-        features = {
+        return {
             "name": tfds.features.Text(),
             "label": tfds.features.ClassLabel(names=self._classes),
             "num_frames": np.int32,
             "frames": tfds.features.Sequence(blob()),
             "original": blob(),
         }
+
+    def _info(self) -> tfds.core.DatasetInfo:
         return tfds.core.DatasetInfo(
             builder=self,
             description=self.__doc__,
-            features=tfds.features.FeaturesDict(features),
+            features=tfds.features.FeaturesDict(self._features()),
             metadata=tfds.core.MetadataDict(),
             disable_shuffling=True,
         )
@@ -157,15 +175,9 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
         spool = Path(self.data_dir) / "spool"
         spool.mkdir()
         decoded, skipped = decode_all(self._examples, self._options.side, spool, self._options.skip_unreadable)
-        labels, sources = [item.example.label for item in decoded], [item.example.source for item in decoded]
-        if self._options.format == 1:
-            groups, notes = copy_groups([item.appearance.first for item in decoded], sources).tolist(), []
-        else:
-            names = [self._name(item.example) for item in decoded]
-            notes = self._check_labels(decoded)
-            groups = related_groups([item.appearance for item in decoded], names, sources)
+        groups, notes = self._groups(decoded)
         splits, drawn = self._choose_splits(decoded, groups)
-        notes += explain_gaps(labels, groups, splits, drawn)
+        notes += explain_gaps([item.example.label for item in decoded], groups, splits, drawn)
         self._members = {name: [d for d, s in zip(decoded, splits, strict=True) if s == name] for name in SPLITS}
         self._members = {name: members for name, members in self._members.items() if members}
         super()._download_and_prepare(dl_manager, download_config)
@@ -176,19 +188,35 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
         np.savez(spool.with_name(LOOKS_FILE), **arrays)
         content = hashlib.sha256(repr(self._options.side).encode())
         for item, split in zip(decoded, splits, strict=True):
-            content.update(item.digest + f"{item.example.label} {split}".encode())
+            content.update(item.digest + f"{item.example.label} {split}".encode() + _details(item.example))
         self.info.metadata.update(
             format=self._options.format,
             fold=self._options.fold,
+            folds=self._options.folds,
             notes=notes,
             digest=content.hexdigest(),
-            names={split: [self._name(d.example) for d in members] for split, members in self._members.items()},
-            labels={split: [d.example.label for d in members] for split, members in self._members.items()},
-            files={split: [d.digest[:8].hex() for d in members] for split, members in self._members.items()},
+            **self._index(),
             paper_counts=self.PAPER_COUNTS,
             skipped=[printable(message) for message in skipped],
             crossing_copies=self._crossing_copies(decoded, splits, groups),
         )
+
+    def _groups(self, decoded: Sequence[Decoded]) -> tuple[list[int], list[str]]:
+        """A number for each example, which those that must stay in one split share; and any notes."""
+        sources = [item.example.source for item in decoded]
+        if self._options.format == 1:
+            return copy_groups([item.appearance.first for item in decoded], sources).tolist(), []
+        names, notes = [self._name(item.example) for item in decoded], self._check_labels(decoded)
+        return related_groups([item.appearance for item in decoded], names, sources), notes
+
+    def _index(self) -> dict[str, Any]:
+        """What is known of each split's examples without reading a record."""
+        splits = self._members.items()
+        return {
+            "names": {split: [self._name(d.example) for d in members] for split, members in splits},
+            "labels": {split: [d.example.label for d in members] for split, members in splits},
+            "files": {split: [d.digest[:8].hex() for d in members] for split, members in splits},
+        }
 
     def _check_labels(self, decoded: Sequence[Decoded]) -> list[str]:
         """One file in two classes is refused, unless a paper's dataset came so and must stay as it is."""
@@ -203,18 +231,16 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
 
     def _choose_splits(self, decoded: Sequence[Decoded], groups: Sequence[int]) -> tuple[list[str], list[str]]:
         """Each example's split, and the splits that were drawn: for training, and any that was not given."""
-        given = {item.example.split for item in decoded}
-        ratio = {split: share for split, share in PAPER_RATIO.items() if split == "train" or split not in given}
-        loose = [item for item in decoded if not item.example.split]
-        chosen: Iterator[str] = iter(())
-        if loose:
-            own = [group for item, group in zip(decoded, groups, strict=True) if not item.example.split]
-            names, labels = (
-                [self._name(item.example) for item in loose],
-                [item.example.label for item in loose],
-            )
-            chosen = iter(split_groups(names, labels, own, ratio))
-        return [item.example.split or next(chosen) for item in decoded], list(ratio) if loose else []
+        options, splits = self._options, [item.example.split for item in decoded]
+        columns: Any = ([self._name(item.example) for item in decoded], [d.example.label for d in decoded], groups)
+        if options.folds and options.fold:
+            splits = ["test" if held else None for held in in_fold(*columns, folds=options.folds, fold=options.fold)]
+        given = {*splits, *(["test"] if options.redraws else [])}
+        ratio = {split: share for split, share in self.RATIO.items() if split == "train" or split not in given}
+        loose: Any = [[value for value, split in zip(column, splits, strict=True) if not split] for column in columns]
+        chosen = iter(split_groups(*loose, ratio=ratio) if None in splits else ())
+        drawn = [*ratio, *(["test"] if options.folds and options.fold else [])] if None in splits else []
+        return [split or next(chosen) for split in splits], drawn
 
     def _crossing_copies(
         self, decoded: Sequence[Decoded], splits: Sequence[str], numbers: Sequence[int]
@@ -236,15 +262,23 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
 
     def _records(self, shard: Sequence[Decoded], split: str) -> Iterator[tuple[int, dict[str, Any]]]:
         for key, item in enumerate(shard):
-            record = {
-                "name": self._name(item.example),
-                "label": self._classes.index(item.example.label),
-                "num_frames": item.num_frames,
-                "frames": [] if split == "test" else item.reduced_frames(),
-                "original": item.example.path.read_bytes() if split == "test" else b"",
-            }
+            record = self._record(item, split)
             item.spool.unlink()
             yield key, record
+
+    def _record(self, item: Decoded, split: str) -> dict[str, Any]:
+        return {
+            "name": self._name(item.example),
+            "label": self._classes.index(item.example.label),
+            "num_frames": item.num_frames,
+            "frames": [] if split == "test" else item.reduced_frames(),
+            "original": item.example.path.read_bytes() if split == "test" else b"",
+        }
+
+
+def _details(example: Example) -> bytes:
+    """For a digest. Empty for an example with only a label, as in every build of an earlier release."""
+    return repr((example.moment, example.boxes)).encode() if example.moment or example.boxes else b""
 
 
 class _UncompressedWriter:

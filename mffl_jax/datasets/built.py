@@ -13,6 +13,8 @@ from array_record.python.array_record_module import ArrayRecordReader
 
 from mffl_jax.datasets import looks
 from mffl_jax.datasets.builder import FORMAT, LOOKS_FILE, RECORDS_VERSION
+from mffl_jax.datasets.camera_builder import MOMENTS_FORMAT
+from mffl_jax.datasets.layouts import Moment
 from mffl_jax.errors import UserError
 from mffl_jax.labels.names import ALL, SPLITS
 
@@ -63,11 +65,14 @@ class Dataset:
             self.format: int = info.metadata.get("format", 1)
             if self.format > FORMAT or not info.version.match(f"{RECORDS_VERSION[0]}.*.*"):
                 raise UserError(f"{folder} has format {self.format} ({info.version}), which needs a newer mffl-jax.")
+            if info.metadata.get("moments_format", 0) > MOMENTS_FORMAT:
+                raise UserError(f"{folder} has times and boxes in a format that needs a newer mffl-jax.")
             self.classes: tuple[str, ...] = tuple(info.features["label"].names)
             self.digest: str = info.metadata["digest"]  # of the files' bytes, labels and splits
             self.sizes: dict[str, int] = {s: info.splits[s].num_examples for s in SPLITS if s in info.splits}
             self.counts: dict[str, dict[str, int]] = {s: dict(Counter(self.index(s)[1])) for s in self.sizes}
             self.fold: int = info.metadata.get("fold", 1)
+            self.folds: int = info.metadata.get("folds", 0)
             self.notes: list[str] = info.metadata.get("notes", [])  # what makes its scores mean less
             self.paper_counts: dict[str, list[int]] = info.metadata["paper_counts"]
             self.skipped: list[str] = info.metadata["skipped"]
@@ -112,8 +117,18 @@ class Dataset:
             raise UserError(" ".join([f"The dataset has no {split} split, only {', '.join(self.sizes)}.", *self.notes]))
         return self._column("names", split), self._column("labels", split)
 
+    def moments(self, split: str) -> tuple[list[Moment], list[list[list[float]]]]:
+        """When each of a fixed camera's stills was taken, and its boxes in shares of the frame."""
+        if "moments" not in self._builder.info.metadata:
+            raise UserError(
+                "This model compares a still with earlier ones, but the dataset has no times. For fixed cameras' "
+                "stills, set data.name=figlib."
+            )
+        rows = self._column("moments", split)
+        return [Moment(row["sequence"], row["time"], row["ignition"]) for row in rows], [row["boxes"] for row in rows]
+
     def _parts(self, split: str) -> list[str]:
         return [part for part in self.sizes if split in (part, ALL)]
 
-    def _column(self, name: str, split: str) -> list[str]:
+    def _column(self, name: str, split: str) -> list[Any]:
         return [value for part in self._parts(split) for value in self._builder.info.metadata[name][part]]

@@ -59,7 +59,7 @@ def open_dataset(data: ConfigDict, kept: Collection[str] = ()) -> Dataset:
     `kept` are the digests of builds of format 1 that runs began on. If the source still gives one, that is the dataset.
     """
     options = _options(data)
-    if kept:
+    if kept and not options.redraws:
         with contextlib.suppress(UserError):
             if (dataset := _build(data.name, data.source, replace(options, format=1))).digest in kept:
                 _log.info("Keeping the labels and the split that this began with. A new --workdir draws them anew.")
@@ -96,7 +96,7 @@ def build_dataset(name: str, source: str, options: BuildOptions) -> Dataset:
 
 def _options(data: ConfigDict) -> BuildOptions:
     side = max(BuildOptions.side, Preprocessing.of(data).training_side)
-    return BuildOptions(tuple(data.classes), tuple(data.lists), data.fold, data.skip_unreadable, side)
+    return BuildOptions(tuple(data.classes), tuple(data.lists), data.fold, data.skip_unreadable, side, folds=data.folds)
 
 
 def _build(name: str, source: str, options: BuildOptions) -> Dataset:
@@ -113,6 +113,8 @@ def _locate(name: str, source: str, options: BuildOptions) -> Dataset | FireBuil
     if not (folder / "dataset_info.json").is_file():
         return builder_class(name)(source, options)
     dataset = Dataset(folder)
+    if options.redraws and (options.fold, options.folds) != (dataset.fold, dataset.folds):
+        raise UserError(f"{folder} is built, and its split is fixed. For other folds, give the files that it was made of.")
     if options.format > 1 and options.fold not in (1, dataset.fold):
         raise FoldError(options.fold)
     return dataset

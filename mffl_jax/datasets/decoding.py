@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from tqdm import tqdm
 
 from mffl_jax.datasets.copies import Appearance
@@ -23,6 +24,7 @@ _log = logging.getLogger(__name__)
 MAX_FRAMES = 9000
 MAX_FILE_BYTES = 2**30
 _SIZE_SAMPLES = 16
+_BOX_SLACK = 0.02  # people drag a box a little past the edge
 _CUT_ADVICE = "Cut it into clips with `mffl cut`."
 
 
@@ -34,6 +36,7 @@ class Decoded:
     appearance: Appearance
     spool: Path  # holds the reduced frames until the example's split is known and its record is written
     stored_bytes: int
+    boxes: list[list[float]]  # the example's, in shares of the frame
 
     def reduced_frames(self) -> list[bytes]:
         return pickle.loads(self.spool.read_bytes())
@@ -81,10 +84,13 @@ def _decode(example: Example, side: int, spool: Path) -> Decoded:
     for count, frame in enumerate(read_frames(path, threads=1), 1):
         if count > MAX_FRAMES:
             raise MediaError(f"{path} is past the limit of {MAX_FRAMES:,} frames for an example. {_CUT_ADVICE}")
-        looks.add(pixels := frame.pixels(side), frame.time)
+        looks.add(pixels := frame.pixels() if example.boxes else frame.pixels(side), frame.time)
         if count == 1:
             first = pixels
         elif example.split == "test":
+            continue
+        if example.moment and min(pixels.shape[:2]) <= side and path.suffix.lower() in (".jpg", ".jpeg"):
+            reduced.append(path.read_bytes())  # faint smoke is no stronger than the marks of a second compression
             continue
         if min(pixels.shape[:2]) > side:
             # Each as its paper resizes it: video without antialiasing, images with.
@@ -94,7 +100,18 @@ def _decode(example: Example, side: int, spool: Path) -> Decoded:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").digest()
     stored = {"test": size, None: max(size, sum(map(len, reduced)))}.get(example.split, sum(map(len, reduced)))
-    return Decoded(example, count, digest, Appearance.of(first, looks), spool, stored)
+    return Decoded(example, count, digest, Appearance.of(first, looks), spool, stored, _shares(example, first))
+
+
+def _shares(example: Example, frame: np.ndarray) -> list[list[float]]:
+    height, width = frame.shape[:2]
+    boxes = np.reshape(example.boxes, (-1, 4)) / (width, height, width, height)
+    if not ((abs(boxes - 0.5) < 0.5 + _BOX_SLACK).all() and (boxes[:, 2:] * (width, height) > 1).all()):
+        raise UserError(
+            f"{example.path} is {width}x{height}, but has the boxes {[list(box) for box in example.boxes]}. "
+            "They must be left, top, right, bottom, in this picture's pixels."
+        )
+    return boxes.clip(0, 1).round(5).tolist()
 
 
 def _check_disk(folder: Path, needed: int) -> None:

@@ -1,6 +1,7 @@
 """The ways in which people lay out labelled files: class folders, YOLO's folders and label lists."""
 
 import logging
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from mffl_jax.datasets import class_folders, yolo
 from mffl_jax.errors import UserError
+from mffl_jax.labels.boxes import Box
 from mffl_jax.labels.lists import read_table
 from mffl_jax.labels.names import STANDARD_CLASSES, source_key, split_name
 from mffl_jax.labels.numbering import labels_of
@@ -20,11 +22,26 @@ _FEWEST_SOURCES = 3
 
 
 @dataclass(frozen=True, slots=True)
+class Moment:
+    """When a fixed camera took a still. A sequence's stills are listed together, in order of time."""
+
+    sequence: str
+    time: float  # Unix seconds
+    ignition: float | None  # when the sequence's smoke began, if it did
+
+    @property
+    def since_ignition(self) -> float:
+        return -math.inf if self.ignition is None else self.time - self.ignition
+
+
+@dataclass(frozen=True, slots=True)
 class Example:
     path: Path
     label: str
     split: str | None = None  # None leaves the choice to the seeded split
     source: str | None = None  # examples of one source are never split apart
+    moment: Moment | None = None
+    boxes: tuple[Box, ...] = ()  # around what `label` names, in pixels
 
 
 def wrong_layout(root: Path, expected: str) -> UserError:

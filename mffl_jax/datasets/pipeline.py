@@ -6,10 +6,11 @@ import os
 import shutil
 import signal
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from multiprocessing import resource_tracker
+from typing import Any
 
 import grain
 import numpy as np
@@ -17,7 +18,10 @@ from absl import flags
 from ml_collections import ConfigDict
 
 from mffl_jax.datasets.augment import training_clip
+from mffl_jax.datasets.crops import Crops
 from mffl_jax.datasets.dataset import Dataset, read_record
+from mffl_jax.datasets.sequences import Sequences
+from mffl_jax.inference.comparison import SCAN
 from mffl_jax.media.preprocessing import Preprocessing, gather, view_indices
 from mffl_jax.media.process import configure_opencv
 from mffl_jax.parallel import core_count, thread_map
@@ -53,9 +57,17 @@ def training_batches(
     workers: int = 0,
     share: Share | None = None,
 ) -> Generator[Batch, None, None]:
-    """{"clips": [B, T, S, S, 3], "labels": [B]} for each step. Close the iterator to stop its workers."""
-    stream = grain.MapDataset.source(dataset.records("train")).shuffle(seed).repeat()
-    load = _TrainingBatch(stream, Preprocessing.of(data), data.augment, seed, batch_size, share or Share())
+    """{"clips": [B, T, S, S, 3], "labels": [B]} for each step. Close the iterator to stop its workers.
+
+    Crops of fixed cameras' stills also have "boxes": [B, N, 4] in shares of the crop, padded with rows of zeros.
+    """
+    example: Callable[[int], dict[str, Any]]
+    if data.resize == SCAN:
+        example = Crops(Sequences(dataset, "train", data.num_frames), data.size, data.augment, seed)
+    else:
+        stream = grain.MapDataset.source(dataset.records("train")).shuffle(seed).repeat()
+        example = _Clips(stream, Preprocessing.of(data), data.augment, seed)
+    load = _TrainingBatch(example, batch_size, share or Share())
     batches = grain.MapDataset.range(steps.start, steps.stop).map(load)
     # Grain's default buffer of 500 batches would take tens of GB.
     threads = 1 if workers else core_count()
@@ -119,27 +131,36 @@ def worker_count(data: ConfigDict, batch_size: int, on_accelerator: bool) -> int
 
 
 @dataclass(frozen=True)
-class _TrainingBatch:
+class _Clips:
     stream: grain.MapDataset
     preprocessing: Preprocessing
     augment: str
     seed: int
+
+    def __call__(self, position: int) -> dict[str, Any]:
+        record, rng = read_record(self.stream[position]), np.random.default_rng([self.seed, position])
+        clip = training_clip(record.num_frames, record.load, self.preprocessing, self.augment, rng)
+        return {"clips": clip, "labels": np.int32(record.label)}
+
+
+@dataclass(frozen=True)
+class _TrainingBatch:
+    example: Callable[[int], dict[str, Any]]
     batch_size: int
     share: Share
 
     def __call__(self, step: int) -> Batch:
-        clips, labels = [], []
-        for position in self.share.positions(step, self.batch_size):
-            record, rng = read_record(self.stream[position]), np.random.default_rng([self.seed, position])
-            clips.append(training_clip(record.num_frames, record.load, self.preprocessing, self.augment, rng))
-            labels.append(record.label)
-        return {"clips": np.stack(clips), "labels": np.array(labels, np.int32)}
+        examples = [self.example(position) for position in self.share.positions(step, self.batch_size)]
+        return {name: np.stack([example[name] for example in examples]) for name in examples[0]}
 
 
 def evaluation_clips(
     dataset: Dataset, split: str, preprocessing: Preprocessing, views: int, indices: range, ahead: int = 0
 ) -> Iterator[np.ndarray]:
-    """The [V, T, S, S, 3] views of the split's examples at `indices`, in order."""
+    """The [V, T, S, S, 3] views of the split's examples at `indices`, in order. A scan has one, uncropped."""
+    if preprocessing.resize == SCAN:
+        sequences = Sequences(dataset, split, preprocessing.num_frames)
+        return thread_map(lambda index: sequences.clip(index)[None], indices)
     records = dataset.records(split)
 
     def load(index: int) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import numpy as np
 
+from mffl_jax.errors import UserError
 from mffl_jax.labels.names import SPLITS, ordered_classes
 
 PAPER_RATIO = {"train": 7.0, "validation": 1.0, "test": 2.0}
@@ -49,6 +50,19 @@ def split_groups(
         for index in indices:
             chosen[index] = splits[best]
     return chosen
+
+
+def in_fold(
+    names: Sequence[str], labels: Sequence[str], groups: Sequence[Hashable], folds: int, fold: int
+) -> list[bool]:
+    """Whether each item is in `fold`, from 1, when the groups are dealt into `folds` parts of like size and classes."""
+    dealt = split_groups(names, labels, groups, {str(number): 1.0 for number in range(1, folds + 1)})
+    if len(set(dealt)) < folds:
+        raise UserError(
+            f"data.folds is {folds}, but the examples form only {len(set(groups))} group(s), since files of one source "
+            f"or site stay together, and they fill {len(set(dealt))} fold(s). Lower it, or add other sources."
+        )
+    return [part == str(fold) for part in dealt]
 
 
 def explain_gaps(

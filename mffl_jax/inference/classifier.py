@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 from mffl_jax import devices
 from mffl_jax.errors import UserError
 from mffl_jax.inference.choice import choose_runtime
+from mffl_jax.inference.maps import clip_logits
 from mffl_jax.models.fast import switch
 from mffl_jax.models.fast.runtime import Runtime
 from mffl_jax.weights.folder import Model
@@ -26,7 +27,7 @@ _LARGE_MATRIX = 2**19
 
 class Output(NamedTuple):
     probabilities: Any  # [N, K]
-    evidence: Any  # [N, h, w, K] from 0 to 1 if the network sows such a map, or else empty
+    evidence: Any  # [N, h, w, K] from 0 to 1 if the network sows a map or gives one of logits, or else empty
 
 
 def make_forward(spec: ModelSpec, runtime: Runtime) -> Any:
@@ -35,8 +36,10 @@ def make_forward(spec: ModelSpec, runtime: Runtime) -> Any:
 
     def forward(variables: Variables, clips: jax.Array) -> Output:
         logits, sown = switch.apply(runtime, network, variables, clips, False, mutable=["evidence"])
-        (evidence,) = jax.tree.leaves(sown) or [jnp.zeros((len(clips), 0))]
-        return Output(jax.nn.softmax(logits.astype(np.float32)), evidence)
+        logits = logits.astype(np.float32)
+        own = jax.nn.softmax(logits) if logits.ndim > 2 else jnp.zeros((len(clips), 0))
+        (evidence,) = jax.tree.leaves(sown) or [own]
+        return Output(jax.nn.softmax(clip_logits(logits)), evidence)
 
     assert runtime.mesh
     return devices.compile_sharded(forward, runtime.mesh, devices.BY_EXAMPLE)

@@ -18,6 +18,7 @@ from flax import serialization
 from ml_collections import ConfigDict
 
 from mffl_jax import devices, models
+from mffl_jax.datasets.crops import check_crops
 from mffl_jax.datasets.dataset import Dataset, format_one_digest, open_dataset
 from mffl_jax.datasets.pipeline import STOP_SIGNALS, Share, training_batches, worker_count
 from mffl_jax.errors import UserError
@@ -26,6 +27,7 @@ from mffl_jax.evaluation.report import has_report, read_metrics, write_report
 from mffl_jax.evaluation.seen import check_unseen, provenance_after
 from mffl_jax.files import check_homes, local_path, remove
 from mffl_jax.inference.classifier import Classifier
+from mffl_jax.inference.comparison import SCAN
 from mffl_jax.labels.names import STANDARD_CLASSES
 from mffl_jax.own_config import read_own_code
 from mffl_jax.parallel import one_ahead
@@ -67,7 +69,7 @@ def train(config: ConfigDict, workdir: Path, kept: Collection[str] = ()) -> tupl
     with claim.locked(run):
         claim.check_config(run, config)
         dataset = open_dataset(config.data, format_one_digest(run.status) if run.has_progress else kept)
-        _check_trainable(dataset)
+        _check_trainable(dataset, config.data)
         if not run.has_progress and "test" in dataset.sizes:
             for warning in check_unseen(
                 config.init.weights, pretrained_provenance(config.init.weights), dataset, "test"
@@ -98,8 +100,10 @@ def train(config: ConfigDict, workdir: Path, kept: Collection[str] = ()) -> tupl
         return report, metrics
 
 
-def _check_trainable(dataset: Dataset) -> None:
-    if len(dataset.classes) < 2 or set(dataset.counts.get("train", ())) != set(dataset.classes):
+def _check_trainable(dataset: Dataset, data: ConfigDict) -> None:
+    if data.resize == SCAN:
+        check_crops(dataset, data.augment)
+    elif len(dataset.classes) < 2 or set(dataset.counts.get("train", ())) != set(dataset.classes):
         raise UserError(
             f"Training needs two classes or more, each with training examples. The dataset has {dataset.counts}."
         )
@@ -107,7 +111,7 @@ def _check_trainable(dataset: Dataset) -> None:
 
 def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
     spec, state = _resume_or_start(config, dataset, run)
-    per_epoch = math.ceil(dataset.sizes["train"] / config.train.batch_size)
+    per_epoch = math.ceil(dataset.sizes["train"] * config.data.repeats / config.train.batch_size)
     start, total, mesh = int(state.step), config.train.epochs * per_epoch, devices.data_mesh()
     runtime = training_runtime(spec, config, mesh)
     train_step, state = make_train_step(spec, config, per_epoch, runtime), devices.replicate(state, mesh)

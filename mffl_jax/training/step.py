@@ -13,8 +13,11 @@ from jax.sharding import Mesh, NamedSharding
 from ml_collections import ConfigDict
 
 from mffl_jax import devices
+from mffl_jax.datasets.crops import MOST_BOXES
 from mffl_jax.errors import UserError
 from mffl_jax.inference.choice import choose_runtime
+from mffl_jax.inference.comparison import SCAN
+from mffl_jax.inference.maps import clip_logits
 from mffl_jax.models.fast import switch
 from mffl_jax.models.fast.runtime import Runtime
 from mffl_jax.training.optimizer import adamw_direction, global_norm, rate_schedule
@@ -61,11 +64,11 @@ def check_batch_size(train: ConfigDict, device_count: int) -> None:
 
 def batch_shapes(spec: ModelSpec, size: int, mesh: Mesh) -> dict[str, jax.ShapeDtypeStruct]:
     """What the step takes, so that it can be compiled before there is a batch."""
+    shapes: dict[str, Any] = {"clips": (spec.clips(size).shape, np.uint8), "labels": ((size,), np.int32)}
+    if spec.preprocessing.resize == SCAN:
+        shapes["boxes"] = ((size, MOST_BOXES, 4), np.float32)
     sharding = NamedSharding(mesh, devices.BY_EXAMPLE)
-    return {
-        "clips": jax.ShapeDtypeStruct(spec.clips(size).shape, np.uint8, sharding=sharding),
-        "labels": jax.ShapeDtypeStruct((size,), np.int32, sharding=sharding),
-    }
+    return {name: jax.ShapeDtypeStruct(*shape, sharding=sharding) for name, shape in shapes.items()}
 
 
 def training_runtime(spec: ModelSpec, config: ConfigDict, mesh: Mesh) -> Runtime:
@@ -90,9 +93,9 @@ def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, r
             # Flax draws any other stream, such as "dropout", from this one.
             options = {"rngs": {"params": key}, "mutable": ["batch_stats", "metrics"]}
             logits, changed = switch.apply(runtime, network, variables, part["clips"], True, training=True, **options)
-            value = optax.softmax_cross_entropy_with_integer_labels(logits.astype(jnp.float32), part["labels"]).mean()
+            value = getattr(network, "loss", _cross_entropy)(logits.astype(jnp.float32), part)
             metrics = {path[-1]: jnp.mean(sown[0]) for path, sown in flatten_dict(changed.get("metrics", {})).items()}
-            metrics |= {"loss": value, "accuracy": (logits.argmax(-1) == part["labels"]).mean()}
+            metrics |= {"loss": value, "accuracy": (clip_logits(logits).argmax(-1) == part["labels"]).mean()}
             return value * scale, (changed["batch_stats"], metrics)
 
         gradient, key = jax.grad(loss, has_aux=True), jax.random.fold_in(jax.random.key(config.seed), state.step)
@@ -113,6 +116,11 @@ def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, r
 
     assert runtime.mesh
     return devices.compile_sharded(step, runtime.mesh, devices.REPLICATED, donate=True)
+
+
+def _cross_entropy(logits: jax.Array, batch: dict[str, jax.Array]) -> jax.Array:
+    """For a network with no `loss` of its own."""
+    return optax.softmax_cross_entropy_with_integer_labels(clip_logits(logits), batch["labels"]).mean()
 
 
 def _trainable(params: Any, train: ConfigDict) -> Any:
