@@ -163,7 +163,9 @@ def _check_scan(fields: Mapping[str, Any]) -> None:
     if fields["model.name"] == "lookout" and not (scans and ("model.mffl" in fields)):
         raise UserError("The model lookout needs its own settings, with data.resize=scan. Start from --config lookout.")
     if scans and fields["model.name"] != "lookout" and not own_code.is_reference(fields["model.name"]):
-        raise UserError(f"data.resize=scan needs a model that gives a map, as lookout does, not {fields['model.name']}.")
+        raise UserError(
+            f"data.resize=scan needs a model that gives a map, as lookout does, not {fields['model.name']}."
+        )
     if augment == ("paper" if scans else "drawn"):
         raise UserError(f"data.augment={augment} does not go with data.resize={fields['data.resize']}.")
     if scans and fields["data.num_frames"] > _MOST_SCANNED_FRAMES:

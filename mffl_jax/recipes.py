@@ -124,7 +124,13 @@ def lookout_defaults() -> ConfigDict:
         }
     )
     config.train.update(
-        epochs=10, batch_size=32, learning_rate=4e-3, warmup_epochs=0.5, rate_floor=0.01, weight_decay=0.05, clip_norm=5.0
+        epochs=14,
+        batch_size=32,
+        learning_rate=4e-3,
+        warmup_epochs=0.5,
+        rate_floor=0.01,
+        weight_decay=0.05,
+        clip_norm=5.0,
     )
     return config
 

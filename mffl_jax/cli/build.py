@@ -7,7 +7,9 @@ from mffl_jax.cli.printing import count_rows, print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", help="fsvr, lfvr, bowfire, outdoor_fire, fire_smoke, figlib, or folder for your own data")
+    parser.add_argument(
+        "name", help="fsvr, lfvr, bowfire, outdoor_fire, fire_smoke, figlib, or folder for your own data"
+    )
     parser.add_argument("source", help="the dataset's folder, archive or label list")
     add_label_names(parser)
     parser.add_argument("--lists", type=comma_list, default=(), help="label lists in the source: train.csv,test.csv")

@@ -46,7 +46,9 @@ def reading(args: argparse.Namespace) -> "Reading":
 
 def add_detector_options(parser: argparse.ArgumentParser) -> None:
     model = parser.add_mutually_exclusive_group()
-    model.add_argument("--model", type=Path, help="a run or a model folder (default: the default model)")
+    model.add_argument(
+        "--model", type=Path, help="a run, a model folder, or lookout for faint smoke (default: the default model)"
+    )
     model.add_argument("--prompts", default="default", metavar="FILE", help="your own prompts for the default model")
     add_trust(parser)
     parser.add_argument(

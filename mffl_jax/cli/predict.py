@@ -1,7 +1,6 @@
 """`mffl predict`."""
 
 import argparse
-import dataclasses
 import itertools
 import json
 import sys
@@ -52,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
                 case _:
                     printer.result(item)
                     if args.annotate:
-                        results.append(dataclasses.replace(item, frame=None))
+                        results.append(item.without_pictures())
         printer.finish(whole=not errors or footage.path.is_dir())
         failures += len(errors)
         for error in errors:

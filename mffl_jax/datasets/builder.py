@@ -46,7 +46,9 @@ class BuildOptions:
 
     def __post_init__(self) -> None:
         if self.folds == 1 or self.fold > self.folds > 0:
-            raise UserError(f"There is no fold {self.fold} of {self.folds}: data.folds is 0, or from 2 and data.fold up.")
+            raise UserError(
+                f"There is no fold {self.fold} of {self.folds}: data.folds is 0, or from 2 and data.fold up."
+            )
 
     @property
     def redraws(self) -> bool:

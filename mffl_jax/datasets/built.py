@@ -73,6 +73,7 @@ class Dataset:
             self.counts: dict[str, dict[str, int]] = {s: dict(Counter(self.index(s)[1])) for s in self.sizes}
             self.fold: int = info.metadata.get("fold", 1)
             self.folds: int = info.metadata.get("folds", 0)
+            self.has_moments = "moments" in info.metadata
             self.notes: list[str] = info.metadata.get("notes", [])  # what makes its scores mean less
             self.paper_counts: dict[str, list[int]] = info.metadata["paper_counts"]
             self.skipped: list[str] = info.metadata["skipped"]
@@ -119,7 +120,7 @@ class Dataset:
 
     def moments(self, split: str) -> tuple[list[Moment], list[list[list[float]]]]:
         """When each of a fixed camera's stills was taken, and its boxes in shares of the frame."""
-        if "moments" not in self._builder.info.metadata:
+        if not self.has_moments:
             raise UserError(
                 "This model compares a still with earlier ones, but the dataset has no times. For fixed cameras' "
                 "stills, set data.name=figlib."

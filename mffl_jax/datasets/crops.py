@@ -17,9 +17,9 @@ from mffl_jax.inference.comparison import compare, lags
 from mffl_jax.media.preprocessing import resize
 
 MOST_BOXES = 4  # in a crop
-_REAL, _DRAWN, _WITH_NUISANCE = 0.15, 0.35, 0.35  # shares of the crops
+_REAL, _DRAWN, _WITH_NUISANCE = 0.15, 0.35, 0.4  # shares of the crops
 # Lining a still up costs as much as twenty crops. So each serves several, which are spread over many batches.
-_CROPS_A_STILL, _STILLS_AT_HAND = 32, 24
+_CROPS_A_STILL, _STILLS_AT_HAND = 64, 16
 _CELL = 8
 _YOUNG_SECONDS = 600
 
@@ -60,7 +60,7 @@ class Crops:
             box = scene.boxes[rng.integers(len(scene.boxes))]
             # A grown plume, seen smaller, stands for a young one.
             largest = np.clip(0.8 * self.size / max(box[2:] - box[:2]), 0.45, 1.4)
-            zoom, centre = log_uniform(rng, max(largest / 2.5, 0.35), largest), (box[:2] + box[2:]) / 2
+            zoom, centre = log_uniform(rng, max(largest / 2, 0.45), largest), (box[:2] + box[2:]) / 2
         else:
             zoom = 1.0 if rng.random() < 0.6 else log_uniform(rng, 0.6, 1.8)
             # Quiet crops come from the same places too, or the place alone would tell.
@@ -121,7 +121,10 @@ class Crops:
             clip, ages = np.stack([now.pixels] * (len(wanted) + 1)), wanted
         cells = [max(side // _CELL, 1) for side in clip.shape[1:3]]
         first, last = (resize(frame, *cells, antialias=True).mean(axis=-1) for frame in (clip[0], clip[-1]))
-        busy = (abs((changed := last - first) - cv2.blur(changed, (7, 7))).clip(0, 12) ** 2 + 0.3).cumsum()
+        busy = abs((changed := last - first) - cv2.blur(changed, (7, 7))).clip(0, 6) ** 2 + 0.1
+        # Clouds are the busiest, but it is on land that things pass for smoke.
+        busy[: int(horizon(clip[-1], clip.shape[2] / 2)) // _CELL] /= 4
+        busy = busy.cumsum()
         boxes = np.reshape(self.sequences.boxes[index], (-1, 4)) * np.tile(clip.shape[2:0:-1], 2)
         return _Scene(clip, np.array([*ages, 0.0]), boxes, (busy / busy[-1]).reshape(cells))
 
@@ -131,6 +134,10 @@ def _drawn_on(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The clip as another camera might give it, perhaps with a nuisance, and with a plume if it has a `source`."""
     clip, box = cut.astype(np.float32), None
+    if not is_real and rng.random() < 0.35:
+        # Real shadows and clouds are scarce too. This makes those that there are stronger, or runs them backwards.
+        changes = np.stack([cv2.blur(frame - clip[-1], (3, 3)) for frame in clip])
+        clip += np.float32(rng.choice([-1, 1]) * rng.uniform(1, 2.5) - 1) * changes
     if rng.random() < _WITH_NUISANCE / (3 if is_real else 1):
         draw_nuisance(clip, ages, rng)
     for _ in range(3):

@@ -114,7 +114,9 @@ def _locate(name: str, source: str, options: BuildOptions) -> Dataset | FireBuil
         return builder_class(name)(source, options)
     dataset = Dataset(folder)
     if options.redraws and (options.fold, options.folds) != (dataset.fold, dataset.folds):
-        raise UserError(f"{folder} is built, and its split is fixed. For other folds, give the files that it was made of.")
+        raise UserError(
+            f"{folder} is built, and its split is fixed. For other folds, give the files that it was made of."
+        )
     if options.format > 1 and options.fold not in (1, dataset.fold):
         raise FoldError(options.fold)
     return dataset

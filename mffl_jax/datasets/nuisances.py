@@ -21,7 +21,7 @@ def unsteady(frame: np.ndarray, exposure: float, shake: float, rng: np.random.Ge
 
 def draw_nuisance(clip: np.ndarray, ages: np.ndarray, rng: np.random.Generator) -> None:
     """Changes a float [T, S, S, 3] clip, whose frames are `ages` seconds old."""
-    kinds = (_shadows, _shadows, _shadow, _shadow, _drop, _drop, _drop, _glare, _cloud, _caption, _things, _sway)
+    kinds = (*[_shadows, _shadow, _drop] * 3, *[_sunlight] * 4, _glare, _cloud, _caption, _things, _sway)
     kinds[rng.integers(len(kinds))](clip, ages, rng)
 
 
@@ -43,15 +43,21 @@ def _lasting(ages: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _shade(clip: np.ndarray, shadows: list[np.ndarray], rng: np.random.Generator) -> None:
-    # The haze in front of far land stays lit.
-    depth, haze = rng.uniform(0.1, 0.55), np.float32(rng.uniform(0, 0.7)) * clip[-1, ::4, ::4].min(axis=(0, 1))
+    """A negative shadow is sunlight. That is warmer than the sky's light, and the haze before far land stays lit."""
+    depth = (log_uniform(rng, 0.1, 0.6) * (1 + rng.uniform(0, 0.35) * np.array([1, 0.2, -1]))).astype(np.float32)
+    haze = np.float32(rng.uniform(0, 0.8)) * clip[-1, ::4, ::4].min(axis=(0, 1))
     for frame, shadow in zip(clip, shadows, strict=True):
-        frame -= np.float32(depth) * shadow * (frame - haze)
+        frame -= depth * shadow * (frame - haze)
 
 
 def _shadows(clip: np.ndarray, ages: np.ndarray, rng: np.random.Generator) -> None:
     """Of broken cloud. On the ground they look wide and flat."""
-    size, across, edge, cover = clip.shape[1], log_uniform(rng, 25, 100), log_uniform(rng, 0.6, 4), rng.uniform(-1, 1)
+    size, across, edge, cover = (
+        clip.shape[1],
+        log_uniform(rng, 15, 100),
+        log_uniform(rng, 0.6, 4),
+        rng.uniform(-1.5, 1.5),
+    )
     down, turns = across / rng.uniform(1.5, 6), ages / log_uniform(rng, 60, 900)
     first, second = (smooth_noise(rng, size, across, down) for _ in range(2))
     fields = (first * float(np.cos(turn)) + second * float(np.sin(turn)) for turn in turns)
@@ -64,6 +70,17 @@ def _shadow(clip: np.ndarray, ages: np.ndarray, rng: np.random.Generator) -> Non
     radii, speed = (radius, radius / rng.uniform(1, 4)), rng.normal(0, (0.2, 0.04))
     centre = _place(clip, rng) + speed * rng.choice(ages)
     _shade(clip, [_disc(clip.shape[1], centre - speed * age, radii, softness) for age in ages], rng)
+
+
+def _sunlight(clip: np.ndarray, ages: np.ndarray, rng: np.random.Generator) -> None:
+    """A small, ragged patch of sun or shade, which crosses far slopes or creeps over one."""
+    size, radius, flatness = clip.shape[1], log_uniform(rng, 5, 30), rng.uniform(1.5, 6)
+    slopes = smooth_noise(rng, size, radius * rng.uniform(0.3, 1), max(radius / flatness / 2, 1.5))[..., None]
+    centre, sign, edge = _place(clip, rng), rng.choice([-1.5, -1.5, 1]), rng.uniform(1.5, 5)
+    speed, growth = rng.normal(0, (0.08, 0.015)) * (rng.random() < 0.7), 1 / log_uniform(rng, 100, 2000)
+    discs = (_disc(size, centre - speed * age, (radius, radius / flatness + 1), 1.5) for age in ages)
+    patches = [disc * (1 + 0.4 * slopes) - 0.2 - float(growth * age) for disc, age in zip(discs, ages, strict=True)]
+    _shade(clip, [float(sign) * (edge * patch).clip(0, 1) for patch in patches], rng)
 
 
 def _drop(clip: np.ndarray, ages: np.ndarray, rng: np.random.Generator) -> None:

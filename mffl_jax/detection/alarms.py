@@ -49,6 +49,11 @@ def event_id(*identity: object) -> str:
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
 
+def release_level(threshold: float) -> float:
+    """A look with a lower score is quiet."""
+    return _RELEASE_ODDS * threshold / (1 - threshold + _RELEASE_ODDS * threshold)
+
+
 @dataclass
 class _Alarm:
     start: float | None
@@ -71,7 +76,7 @@ class Tracker:
         take_snapshot: Callable[[Result], Path | None] = lambda result: None,
     ) -> None:
         self._threshold, self._persistence, self._take_snapshot = threshold, persistence, take_snapshot
-        self._release = _RELEASE_ODDS * threshold / (1 - threshold + _RELEASE_ODDS * threshold)
+        self._release = release_level(threshold)
         self._recent: deque[Result] = deque(maxlen=2 * persistence - 1)  # while no alarm is on
         self._alarm: _Alarm | None = None
         self._quiet, self._blind = 0, False
@@ -81,7 +86,9 @@ class Tracker:
         return bool(self._alarm or self._loud())
 
     def update(self, result: Result) -> list[Event]:
-        self._blind = result.label == "unseen"
+        if result.repeat:
+            return self._extend(self._alarm, [result]) if self._alarm and (result.score or 0) >= self._release else []
+        self._blind = result.label == "unseen" and not result.partly_seen
         if self._blind:
             # Smoke or heat may have blinded the camera, so this confirms a suspicion and clears nothing.
             self._quiet = 0

@@ -12,6 +12,7 @@ import numpy as np
 
 from mffl_jax.detection.footage import Footage
 from mffl_jax.detection.results import Result
+from mffl_jax.detection.tiles import around, region
 from mffl_jax.media.writing import encode_jpeg, write_video
 
 _log = logging.getLogger(__name__)
@@ -58,12 +59,26 @@ def save_snapshot(folder: Path, result: Result) -> Path | None:
     assert result.frame is not None
     try:
         path = claim_path(folder, f"{result.source}-{result.start or 0:.0f}", ".jpg")
-        path.write_bytes(encode_jpeg(outline(result.frame, result), quality=90))
+        path.write_bytes(encode_jpeg(_with_close_ups(result.frame, result), quality=90))
     except OSError as error:
         # A full disk must not silence an alarm.
         _log.error("Could not save a snapshot in %s: %s", folder, error.strerror)
         return None
     return path
+
+
+def _with_close_ups(frame: np.ndarray, result: Result) -> np.ndarray:
+    """A faint plume shows only as a change, so below the frame its place is enlarged, before and now."""
+    if result.before is None or not result.box:
+        return outline(frame, result)
+    (left, top, right, bottom), (height, width) = result.box, frame.shape[:2]
+    side = max(2 * (right - left) * width, 2 * (bottom - top) * height, min(height, width) / 6)
+    place = around(((left + right) / 2, (top + bottom) / 2), min(side, width / 3), frame)
+    close_ups = []
+    for text, picture, across in (("before", result.before, width // 2), ("now", frame, width - width // 2)):
+        close_up = cv2.resize(region(picture, place), (across, width // 2), interpolation=cv2.INTER_CUBIC)
+        close_ups.append(_labelled(close_up, text, _COLOURS["unseen"]))
+    return np.vstack([outline(frame, result), np.hstack(close_ups)])
 
 
 def claim_path(folder: Path, name: str, suffix: str) -> Path:
@@ -91,12 +106,16 @@ def outline(frame: np.ndarray, result: Result) -> np.ndarray:
 
 
 def draw(frame: np.ndarray, result: Result) -> np.ndarray:
-    frame, text, scale = outline(frame, result), caption(result), max(min(frame.shape[:2]) / 600, 0.35)
-    thickness, margin, font = max(round(2 * scale), 1), round(10 * scale), cv2.FONT_HERSHEY_SIMPLEX
-    (width, height), _ = cv2.getTextSize(text, font, scale, thickness)
     # The caption must not cover the fire either.
     below = result.box and result.box[0] < 0.5 and result.box[1] < 0.15 and result.box[3] < 0.85
+    return _labelled(outline(frame, result), caption(result), _COLOURS.get(result.label, _OTHER_COLOUR), bool(below))
+
+
+def _labelled(frame: np.ndarray, text: str, colour: tuple[int, int, int], below: bool = False) -> np.ndarray:
+    scale = max(min(frame.shape[:2]) / 600, 0.35)
+    thickness, margin, font = max(round(2 * scale), 1), round(10 * scale), cv2.FONT_HERSHEY_SIMPLEX
+    (width, height), _ = cv2.getTextSize(text, font, scale, thickness)
     top = max(len(frame) - height - 2 * margin, 0) if below else 0
-    frame[top : top + height + 2 * margin, : width + 2 * margin] = _COLOURS.get(result.label, _OTHER_COLOUR)
+    frame[top : top + height + 2 * margin, : width + 2 * margin] = colour
     cv2.putText(frame, text, (margin, top + height + margin), font, scale, (255, 255, 255), thickness, cv2.LINE_AA)
     return frame

@@ -1,6 +1,5 @@
 """Chooses an alarm threshold from footage in which nothing burns."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterable
@@ -25,12 +24,14 @@ def calibrate(results: Iterable[Result], per_day: float, persistence: int) -> Ca
     """The lowest threshold, and so the most sensitive, that keeps the footage within the budget."""
     recordings = []
     for source, own in itertools.groupby(results, lambda result: result.source):
-        looks = [dataclasses.replace(result, frame=None) for result in own]
+        looks = [result.without_pictures() for result in own]
         if looks[0].start is None:
             raise UserError(f"{source} is one image. Calibration needs video, or a folder of one camera's stills.")
         recordings.append(Recording(source, source, [Span("normal", 0, math.inf, 0)], looks))
     if not (hours := quiet_hours(recordings)):
-        raise UserError("All of this footage is blank or masked, so it says nothing about false alarms.")
+        raise UserError(
+            "All of this footage is blank, masked or otherwise unseen, so it says nothing about false alarms."
+        )
     chosen = None
     for threshold in THRESHOLDS:
         count = sum(len(tally(recording, threshold, persistence).false_alarms) for recording in recordings)

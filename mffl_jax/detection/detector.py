@@ -2,28 +2,34 @@
 
 import copy
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from mffl_jax.detection.alarms import THRESHOLD
 from mffl_jax.detection.blank import is_blank
 from mffl_jax.detection.footage import Footage, Reading, find_footage
+from mffl_jax.detection.lookout import Lookout
 from mffl_jax.detection.results import Failure, Result
+from mffl_jax.detection.second_look import SecondLook
 from mffl_jax.detection.tiles import box_of_evidence, cut_tiles, enclosing, tile_boxes
 from mffl_jax.detection.windows import Window, split_windows
 from mffl_jax.inference.classifier import Classifier, Output
+from mffl_jax.inference.comparison import SCAN
 from mffl_jax.inference.saliency import make_saliency
+from mffl_jax.inference.shipped import open_model
 from mffl_jax.labels.boxes import Box
 from mffl_jax.media.preprocessing import gather, view_indices
 from mffl_jax.media.reading import Frame, MediaError
 from mffl_jax.parallel import one_ahead
-from mffl_jax.weights.folder import Model, load_model
+from mffl_jax.weights.folder import Model
 from mffl_jax.weights.prompt_model import prompt_model, read_prompts
 
 _LAST_LOOK_SECONDS = 1.0
+_Seen = TypeVar("_Seen")
 
 
 @dataclass(frozen=True)
@@ -53,15 +59,21 @@ class Detector:
         batch_size: int = 0,
         trust_code: bool = False,
     ) -> None:
-        """With no `model`, the default one is used. The options are those of `mffl predict`."""
-        if not isinstance(model, Model):
-            model = prompt_model(read_prompts(str(prompts))) if model is None else load_model(model, trust_code)
+        """With no `model`, the default one is used. The options are those of `mffl predict`.
+
+        A lookout, such as "lookout", remembers what it is shown: take `for_camera` for each camera.
+        """
+        model, lookout = open_model(model, trust_code) if isinstance(model, str | Path) else model, None
+        if model and model.spec.preprocessing.resize == SCAN:
+            model, lookout = None, model  # the default model takes its looks at the whole frame
+        model = model or prompt_model(read_prompts(str(prompts)))
         self.spec, self.classifier = model.spec, Classifier(model, batch_size)
         self._saliency = make_saliency(self.classifier)
+        self._for_faint_smoke = (Classifier(lookout, 1), SecondLook(self.classifier)) if lookout else None
         self._configure(tiles, ignore, threshold)
 
     def for_camera(self, tiles: int, ignore: Sequence[Box], threshold: float) -> "Detector":
-        """Another detector with the same compiled model."""
+        """Another detector with the same compiled model, and a history of its own."""
         other = copy.copy(self)
         other._configure(tiles, ignore, threshold)
         return other
@@ -70,6 +82,8 @@ class Detector:
         self._tiles, self._ignore = tiles, tuple(ignore)
         # What is likelier than not keeps its name even under a high threshold, and what alarms is never "normal".
         self._flagged = min(threshold, 0.5)
+        parts = self._for_faint_smoke
+        self._lookout = Lookout(*parts, self._classify_whole, ignore, threshold) if parts else None
 
     @property
     def frames_needed(self) -> int:
@@ -88,13 +102,19 @@ class Detector:
 
     def scan(self, footage: Iterable[Footage]) -> Iterator[tuple[Footage, Result | Failure]]:
         """Carries on past files that cannot be read. Decoding runs beside the network."""
+        if self._lookout:
+            yield from self._read(footage, self._lookout.look, self._lookout.forget)
+            return
         nothing = np.zeros(0)
-        with one_ahead(self._read(footage)) as read:
+        with one_ahead(self._read(footage, self._look)) as read:
             groups = (((one, looks), nothing if isinstance(looks, Failure) else looks.batch) for one, looks in read)
             for (one, looks), output in self.classifier.outputs(groups):
                 yield one, looks if isinstance(looks, Failure) else self._judge(looks, output)
 
     def classify(self, source: str, window: Window) -> Result:
+        return self._lookout.look(source, window) if self._lookout else self._classify_whole(source, window)
+
+    def _classify_whole(self, source: str, window: Window) -> Result:
         looks = self._look(source, window)
         return self._judge(looks, next(self.classifier.outputs([(None, looks.batch)]))[1])
 
@@ -103,14 +123,19 @@ class Detector:
         frame = Frame(0.0, 1.0, lambda: np.zeros((9, 16, 3), np.uint8))
         looks = self._look("", Window(0.0, 1.0, [frame, frame]))
         self._locate(looks, next(self.classifier.outputs([(None, looks.batch)]))[1], [0], 0)
+        if self._lookout:
+            self._lookout.warm_up()
 
-    def _read(self, footage: Iterable[Footage]) -> Iterator[tuple[Footage, _Looks | Failure]]:
+    def _read(
+        self, footage: Iterable[Footage], look: Callable[[str, Window], _Seen], begin: Callable[[], None] = lambda: None
+    ) -> Iterator[tuple[Footage, _Seen | Failure]]:
         errors: deque[MediaError] = deque()
         for one in footage:
             source = str(one.path)
+            begin()
             try:
                 for window in split_windows(one.frames(errors.append), self.frames_needed):
-                    yield one, self._look(source, window)
+                    yield one, look(source, window)
             except MediaError as error:
                 errors.append(error)
             while errors:

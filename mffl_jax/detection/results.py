@@ -1,6 +1,6 @@
 """What a look at a picture, or at a window of a video, gives."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,18 @@ class Result:
     score: float | None  # the probability that it is not normal; None if the model has no such class
     box: Box | None  # where the fire or smoke is
     frame: np.ndarray | None = field(repr=False)  # a whole frame, for a snapshot
+    # These three are a lookout's.
+    before: np.ndarray | None = field(default=None, repr=False)  # the same view some minutes earlier
+    repeat: bool = False  # it comes too soon after another look to confirm it or to answer it
+    partly_seen: bool = False  # if unseen, then only for faint smoke, and none was suspected
 
     @property
     def hazard(self) -> str:
         """The likeliest class other than normal."""
         return max((name for name in self.probabilities if name != "normal"), key=self.probabilities.__getitem__)
+
+    def without_pictures(self) -> "Result":
+        return replace(self, frame=None, before=None)
 
     def to_json(self) -> dict[str, Any]:
         names = ("source", "start", "end", "label", "probabilities", "score", "box")

@@ -1,6 +1,5 @@
 """Runs a detector over labelled footage, and keeps what `score` needs: every look, and pictures of the worst."""
 
-import dataclasses
 import heapq
 import itertools
 from collections.abc import Mapping, Sequence
@@ -55,7 +54,7 @@ def survey(
                 raise UserError(f"{path} is one image. Name a video, or a folder of one camera's stills.")
             else:
                 _keep_picture(found, recording, outcome)
-                looks.append(dataclasses.replace(outcome, frame=None))
+                looks.append(outcome.without_pictures())
         if whole:
             check_span_ends(path, spans[path], looks[-1].end or 0)
         found.recordings.append(recording)

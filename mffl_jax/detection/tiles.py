@@ -58,13 +58,29 @@ def enclosing(boxes: Sequence[Box]) -> Box:
     return round(min(left), 4), round(min(top), 4), round(max(right), 4), round(max(bottom), 4)
 
 
-def cut_tiles(
-    frame: np.ndarray, boxes: Sequence[Box], ignored: Sequence[Box], preprocessing: Preprocessing
-) -> np.ndarray:
-    """[len(boxes), size, size, 3], each resized as in the model's training."""
+def overlaps(a: Box, b: Box) -> bool:
+    return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
+
+
+def around(centre: tuple[float, float], pixels: float, frame: np.ndarray) -> Box:
+    """A square of this side, moved and shrunk as far as it must be to lie in the frame."""
+    sides = min(pixels, *frame.shape[:2]) / np.array(frame.shape[1::-1])
+    left, top = (centre - sides / 2).clip(0, 1 - sides).tolist()
+    return left, top, left + float(sides[0]), top + float(sides[1])
+
+
+def masked(frame: np.ndarray, ignored: Sequence[Box]) -> np.ndarray:
     if ignored:
         frame = frame.copy()
         for box in ignored:
             region(frame, box)[:] = MASK_GREY
+    return frame
+
+
+def cut_tiles(
+    frame: np.ndarray, boxes: Sequence[Box], ignored: Sequence[Box], preprocessing: Preprocessing
+) -> np.ndarray:
+    """[len(boxes), size, size, 3], each resized as in the model's training."""
+    frame = masked(frame, ignored)
     size, antialias = preprocessing.size, preprocessing.resize == "squeeze"
     return np.stack([resize(region(frame, box), size, size, antialias) for box in boxes])

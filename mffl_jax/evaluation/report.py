@@ -19,6 +19,10 @@ from mffl_jax.run_folder import RunFolder
 from mffl_jax.weights.folder import describe_model
 
 FORMAT_VERSION = 2
+_BY_STILL = (
+    "These figures judge each still by the network alone, and call it smoke from ignition on, even where none shows "
+    "yet. `mffl score` and `mffl sweep lookout` measure alarms."
+)
 
 
 def write_report(
@@ -32,7 +36,11 @@ def write_report(
         "format_version": FORMAT_VERSION,
         "split": predictions.split,
         **summarize(confusion, classes),
-        "warnings": [*diagnose(steps, predictions), *warnings, *dataset.notes],
+        "warnings": [
+            *([_BY_STILL] if dataset.has_moments else diagnose(steps, predictions)),
+            *warnings,
+            *dataset.notes,
+        ],
         "skipped_files": len(dataset.skipped),
         "crossing_copies": len(dataset.crossing_copies),
         "dataset": {"folder": str(dataset.folder), "digest": dataset.digest, "count": sum(dataset.sizes.values())},

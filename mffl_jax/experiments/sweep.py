@@ -125,7 +125,14 @@ def _source(config: ConfigDict) -> str:
 
 
 def _data_key(config: ConfigDict) -> object:
-    return (config.data.name, _source(config), config.data.lists, config.data.classes, config.data.fold)
+    return (
+        config.data.name,
+        _source(config),
+        config.data.lists,
+        config.data.classes,
+        config.data.fold,
+        config.data.folds,
+    )
 
 
 def _run_name(config: ConfigDict) -> str:

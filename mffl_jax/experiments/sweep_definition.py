@@ -20,6 +20,7 @@ class Row:
     paper: Sequence[str] = ()  # in percent, one for each column
     config: str = ""  # if not the sweep's own
     paper_parameters: float | None = None  # in millions
+    second_look: bool = False  # in a sweep of alarms: CLIP also judges what the network finds
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Sweep:
     seeds: int = 3
     folds: Sequence[int] = ()
     choose_by_validation: bool = False
+    alarms: bool = False  # the runs are lookouts, and the table shows their alarms on their test sites
 
 
 def comparison_sweep(title: str, config: str, published: Mapping[str, str]) -> Sweep:

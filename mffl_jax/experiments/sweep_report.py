@@ -12,6 +12,7 @@ from mffl_jax import pages
 from mffl_jax.datasets.dataset import Dataset
 from mffl_jax.evaluation import figures, galleries
 from mffl_jax.evaluation.report import read_metrics, read_predictions
+from mffl_jax.experiments import sweep_alarms
 from mffl_jax.experiments.sweep import Plan, Run
 from mffl_jax.experiments.sweep_definition import Row
 from mffl_jax.files import write_csv, write_text
@@ -64,6 +65,7 @@ def _table(planned: Plan, done: Sequence[tuple[Row, list[Run]]]) -> list[list[st
             cells["Parameters (M), paper"] = str(row.paper_parameters or "")
         if sweep.choose_by_validation:
             cells["Validation accuracy"] = _spread([score[0] for score in _validation_scores(runs)])
+        cells |= sweep_alarms.alarm_cells(runs, row.second_look) if sweep.alarms else {}
         metrics = [read_metrics(run.folder.report()) for run in runs]
         for index, (heading, key) in enumerate(sweep.columns.items()):
             cells[heading] = _spread([one[key] for one in metrics if one[key] is not None])
@@ -77,6 +79,7 @@ def _table(planned: Plan, done: Sequence[tuple[Row, list[Run]]]) -> list[list[st
 def _notes(planned: Plan, done: Sequence[tuple[Row, list[Run]]], failures: Mapping[Path, str]) -> list[str]:
     splits = sorted({run.folder.report().name for _, runs in done for run in runs}) or ["test"]
     notes = [f"In percent, on the {' or '.join(splits)} split: the mean ± the sample standard deviation over the runs."]
+    notes = notes * bool(planned.sweep.columns) + [sweep_alarms.NOTE] * planned.sweep.alarms
     if any(row.overrides is None for row, _ in done):
         notes.append("† Not implemented here: the figures are the paper's alone.")
     if planned.overrides:

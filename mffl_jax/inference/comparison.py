@@ -20,7 +20,8 @@ _ENOUGH_SECONDS = 150.0  # a young plume hardly changes in less
 _SPARE_SECONDS = 400.0  # kept beyond the longest lag, for cameras that send a still every few minutes
 
 _TRACKING_SIDE, _GRID = 240, 12
-_FAINTEST_CORNER, _FEWEST_CORNERS, _AGREEING_SHARE = 2e-4, 10, 0.4
+_FAINTEST_CORNER, _FEWEST_CORNERS, _AGREEING_SHARE = 2e-4, 10, 0.25
+_ALIKE = 0.5  # the least correlation of a corner with its match
 _SHAKE = 0.04  # of the short side; a picture that has moved further is another view
 _STEADY_PIXELS = 0.15
 _LEVELS, _FEWEST_AT_A_LEVEL = 16, 20
@@ -112,11 +113,9 @@ def _motion(now: Still, earlier: Still) -> np.ndarray | None:
     moved, tracked, _ = cv2.calcOpticalFlowPyrLK(
         now.relief, earlier.relief, now.corners, now.corners.copy(), winSize=(13, 13), maxLevel=2
     )
-    tracked = tracked.ravel() > 0
     # A tracker stays put where it finds nothing, which would pass for a steady camera.
-    tracked[tracked] = [
-        _alike(now.relief, earlier.relief, *pair) for pair in zip(now.corners[tracked], moved[tracked], strict=True)
-    ]
+    here, there = _patches(now.relief, now.corners), _patches(earlier.relief, moved)
+    tracked = (tracked.ravel() > 0) & ((here * there).sum(axis=1) > _ALIKE)
     if tracked.sum() < _FEWEST_CORNERS:
         return None
     motion, agreeing = cv2.estimateAffinePartial2D(now.corners[tracked], moved[tracked], ransacReprojThreshold=0.5)
@@ -127,12 +126,11 @@ def _motion(now: Still, earlier: Still) -> np.ndarray | None:
     return motion / [1, 1, len(now.relief)]
 
 
-def _alike(first: np.ndarray, second: np.ndarray, here: np.ndarray, there: np.ndarray) -> bool:
-    a, b = (
-        cv2.getRectSubPix(picture, (9, 9), place.tolist()).ravel() - 128.0
-        for picture, place in ((first, here), (second, there))
-    )
-    return bool(a @ b > 0.5 * math.sqrt((a @ a) * (b @ b)))
+def _patches(relief: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """[N, 81], of unit length, so that the product of two is their correlation."""
+    around = (np.indices((9, 9), np.float32) - 4).reshape(2, 1, -1)
+    patches = cv2.remap(relief, places[:, :1] + around[1], places[:, 1:] + around[0], cv2.INTER_LINEAR) - 128.0
+    return patches / np.linalg.norm(patches, axis=1, keepdims=True).clip(1)
 
 
 def _furthest(motion: np.ndarray, frame: np.ndarray) -> float:

@@ -9,6 +9,7 @@ from mffl_jax.models.layers import ZEROS, BatchNorm, conv2d
 from mffl_jax.models.mffl import MFFL
 
 _NEVER = -1e4  # a logit that no maximum picks
+_RARITY = 4.0  # half of the training crops hold smoke; a real still is less likely to, by these log-odds
 
 
 class Lookout(nn.Module):
@@ -35,19 +36,21 @@ class Lookout(nn.Module):
         if self.mffl:
             x = stem(jnp.stack([*changes, now], axis=1), self.width // 2)  # [B, T, H / 8, W / 8, C]
             x += MFFL(zero_shortcut=True, name="mffl")(x, train)
-            x = normalised(conv2d(self.width, 1, self.dtype, "join", bias=False), jnp.concat(jnp.unstack(x, axis=1), -1))
+            x = normalised(
+                conv2d(self.width, 1, self.dtype, "join", bias=False), jnp.concat(jnp.unstack(x, axis=1), -1)
+            )
         else:
             x = stem(jnp.concat([*changes, now], axis=-1), self.width)
         for i, dilation in enumerate((1, 2, 1)):
             x += normalised(conv2d(self.width, 3, self.dtype, f"context_{i}", dilation=dilation, bias=False), x)
-        rare = nn.initializers.constant(-4)
+        rare = nn.initializers.constant(-4 - _RARITY)
         odds = nn.Dense(self.num_classes - 1, kernel_init=ZEROS, bias_init=rare, name="head")(x.astype(jnp.float32))
         return jnp.concat([jnp.zeros_like(odds[..., :1]), odds], axis=-1)
 
     @nn.nowrap
     def loss(self, logits: jax.Array, batch: dict[str, jax.Array]) -> jax.Array:
         """A box is mostly air, and one hot cell is an alarm. So the hottest cells count, in boxes and outside them."""
-        odds, boxes = nn.logsumexp(logits[..., 1:], axis=-1), batch["boxes"]  # [B, h, w], [B, N, 4]
+        odds, boxes = nn.logsumexp(logits[..., 1:], axis=-1) + _RARITY, batch["boxes"]  # [B, h, w], [B, N, 4]
         on, near = _covered(boxes, odds.shape, margin=0.5), _covered(boxes, odds.shape, margin=2)
         has_box = on.any(axis=(1, 2))
         missed = has_box * nn.softplus(-jnp.where(on, odds, _NEVER).max(axis=(1, 2)))
@@ -55,7 +58,7 @@ class Lookout(nn.Module):
         # This spreads the heat over the plume and no further, which gives an alarm its box.
         inside, rim = _covered(boxes, odds.shape, margin=0), near & ~on
         outline = _mean(nn.softplus(-odds), inside) + _mean(nn.softplus(odds), rim)
-        return (missed + 2 * false + 0.25 * outline).mean()
+        return (missed + 2 * false + 0.15 * outline).mean()
 
 
 def _covered(boxes: jax.Array, shape: tuple[int, ...], margin: float) -> jax.Array:

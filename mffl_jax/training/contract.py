@@ -9,12 +9,13 @@ import numpy as np
 
 from mffl_jax import own_code
 from mffl_jax.errors import UserError
+from mffl_jax.inference.comparison import SCAN
 from mffl_jax.weights.spec import ModelSpec
 
 _BATCH = 5  # unlike any usual count of classes or frames, so that swapped axes show
 _EXPECTED = {
     "network": "a field num_classes and __call__(self, clips, train), from uint8 [B, T, H, W, 3] to logits "
-    "[B, num_classes]",
+    "[B, num_classes], or to a map [B, h, w, num_classes], which data.resize=scan requires",
     "block": "__call__(self, x, train), from [B, T, H, W, C] to the same shape",
 }
 
@@ -27,7 +28,12 @@ def check_own_modules(spec: ModelSpec) -> None:
             _check(network.block(), x, x.shape)
     if "network" in spec.own_modules:
         with _explained(spec, "network"):
-            _check(spec.network(), spec.clips(_BATCH), (_BATCH, len(spec.classes)))
+            network, clips = spec.network(), spec.clips(_BATCH)
+            first = jax.eval_shape(lambda x: network.init_with_output(jax.random.key(0), x, False)[0], clips)
+            cells = first.shape[1:3] if getattr(first, "ndim", 0) == 4 else ()
+            if spec.preprocessing.resize == SCAN and not cells:
+                raise UserError("it gives no map")
+            _check(network, clips, (_BATCH, *cells, len(spec.classes)))
 
 
 @contextmanager
