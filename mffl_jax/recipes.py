@@ -124,7 +124,7 @@ def lookout_defaults() -> ConfigDict:
         }
     )
     config.train.update(
-        epochs=14,
+        epochs=12,
         batch_size=32,
         learning_rate=4e-3,
         warmup_epochs=0.5,
