@@ -14,7 +14,7 @@ ONSET = 11  # stills
 
 def _moved(frame: np.ndarray, degrees: float = 0, zoom: float = 1, shift: tuple[float, float] = (0, 0)) -> np.ndarray:
     motion = cv2.getRotationMatrix2D((frame.shape[1] / 2, frame.shape[0] / 2), degrees, zoom)
-    motion[:, 2] += shift
+    motion[:, 2] = motion[:, 2] + shift
     return cv2.warpAffine(frame, motion, frame.shape[1::-1], flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
 

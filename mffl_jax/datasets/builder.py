@@ -234,14 +234,16 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
     def _choose_splits(self, decoded: Sequence[Decoded], groups: Sequence[int]) -> tuple[list[str], list[str]]:
         """Each example's split, and the splits that were drawn: for training, and any that was not given."""
         options, splits = self._options, [item.example.split for item in decoded]
-        columns: Any = ([self._name(item.example) for item in decoded], [d.example.label for d in decoded], groups)
+        names, labels = [self._name(item.example) for item in decoded], [item.example.label for item in decoded]
         if options.folds and options.fold:
-            splits = ["test" if held else None for held in in_fold(*columns, folds=options.folds, fold=options.fold)]
+            splits = ["test" if held else None for held in in_fold(names, labels, groups, options.folds, options.fold)]
         given = {*splits, *(["test"] if options.redraws else [])}
         ratio = {split: share for split, share in self.RATIO.items() if split == "train" or split not in given}
-        loose: Any = [[value for value, split in zip(column, splits, strict=True) if not split] for column in columns]
-        chosen = iter(split_groups(*loose, ratio=ratio) if None in splits else ())
-        drawn = [*ratio, *(["test"] if options.folds and options.fold else [])] if None in splits else []
+        if not (loose := [index for index, split in enumerate(splits) if not split]):
+            return list(map(str, splits)), []
+        names, labels, groups = [names[i] for i in loose], [labels[i] for i in loose], [groups[i] for i in loose]
+        chosen = iter(split_groups(names, labels, groups, ratio))
+        drawn = [*ratio, *(["test"] if options.folds and options.fold else [])]
         return [split or next(chosen) for split in splits], drawn
 
     def _crossing_copies(

@@ -119,7 +119,7 @@ class Crops:
             clip, ages = comparison.clip(), [now.time - still.time for still, _ in comparison.earlier]
         else:
             clip, ages = np.stack([now.pixels] * (len(wanted) + 1)), wanted
-        cells = [max(side // _CELL, 1) for side in clip.shape[1:3]]
+        cells = max(clip.shape[1] // _CELL, 1), max(clip.shape[2] // _CELL, 1)
         first, last = (resize(frame, *cells, antialias=True).mean(axis=-1) for frame in (clip[0], clip[-1]))
         busy = abs((changed := last - first) - cv2.blur(changed, (7, 7))).clip(0, 6) ** 2 + 0.1
         # Clouds are the busiest, but it is on land that things pass for smoke.
@@ -148,7 +148,7 @@ def _drawn_on(
     colours = np.c_[tint * (saturation * np.eye(3) + (1 - saturation) / 3), [rng.normal(100 - 100 * contrast, 12)] * 3]
     strip = cv2.transform(clip.reshape(-1, *clip.shape[2:]), colours)
     if rng.random() < 0.2:
-        strip += rng.uniform(0, 4) * rng.standard_normal((*strip.shape[:2], 1), np.float32)
+        strip = strip + rng.uniform(0, 4) * rng.standard_normal((*strip.shape[:2], 1), np.float32)
     strip = (strip + 0.5).clip(0, 255).astype(np.uint8)
     if rng.random() < 0.5:  # or only real smoke would have JPEG's marks
         encoded = cv2.imencode(".jpg", strip, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(60, 96))])[1]

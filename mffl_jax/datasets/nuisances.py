@@ -14,7 +14,7 @@ def unsteady(frame: np.ndarray, exposure: float, shake: float, rng: np.random.Ge
         frame = cv2.LUT(frame, curves.round().clip(0, 255).astype(np.uint8)[None])
     if shake:
         motion = cv2.getRotationMatrix2D((frame.shape[1] / 2, frame.shape[0] / 2), rng.normal(0, shake / 15), 1)
-        motion[:, 2] += rng.normal(0, shake, 2)
+        motion[:, 2] = motion[:, 2] + rng.normal(0, shake, 2)
         frame = cv2.warpAffine(frame, motion, frame.shape[1::-1], borderMode=cv2.BORDER_REFLECT)
     return frame
 
@@ -119,7 +119,7 @@ def _caption(clip: np.ndarray, ages: np.ndarray, rng: np.random.Generator) -> No
     corner = (_place(clip, rng) - (rng.uniform(0, clip.shape[1]), 0)).astype(int).tolist()
     scale, font, start = log_uniform(rng, 0.2, 1.1), int(rng.integers(5)), rng.integers(10**4, 10**5)
     colour = [(255, 255, 255), (255, 255, 255), (0, 0, 0), (255, 255, 0)][rng.integers(4)]
-    thickness, opacity, backed = int(rng.integers(1, 2 + 2 * scale)), rng.uniform(0.5, 1), rng.random() < 0.3
+    thickness, opacity, backed = int(rng.integers(1, int(2 + 2 * scale))), rng.uniform(0.5, 1), rng.random() < 0.3
     for frame, age in zip(clip, ages, strict=True):
         time = int(start - age + rng.integers(3))
         text, drawn = f"{time // 3600:02}:{time // 60 % 60:02}:{time % 60:02}", frame.clip(0, 255).astype(np.uint8)

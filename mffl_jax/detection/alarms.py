@@ -86,7 +86,7 @@ class Tracker:
         return bool(self._alarm or self._loud())
 
     def update(self, result: Result) -> list[Event]:
-        if result.repeat:
+        if result.repeat and result.label != "unseen":
             return self._extend(self._alarm, [result]) if self._alarm and (result.score or 0) >= self._release else []
         self._blind = result.label == "unseen" and not result.partly_seen
         if self._blind:

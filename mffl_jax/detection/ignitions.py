@@ -14,7 +14,7 @@ from mffl_jax.labels.boxes import Box
 
 _FEWEST_BOXED = 9  # stills of a fire; with fewer, nobody has said where its smoke is for most of the time
 _MARGIN = 1 / 60  # of the frame: about one of the network's cells
-_THRESHOLDS = expit(np.arange(-3, 8, 0.25)).tolist()
+THRESHOLDS = expit(np.arange(-4, 6, 0.25)).tolist()
 # In choosing a threshold, a false alarm weighs as much as this delay to one fire, and a missed fire twice as much.
 _MINUTES_A_FALSE_ALARM = 20
 
@@ -76,9 +76,9 @@ def best_threshold(ignitions: Sequence[Ignition]) -> float:
 
     if not judge(ignitions, THRESHOLD).minutes:
         return THRESHOLD  # with no fire to lose, the highest would win
-    costs = np.array([cost(threshold) for threshold in _THRESHOLDS])
+    costs = np.array([cost(threshold) for threshold in THRESHOLDS])
     # With so few fires the costs are ragged, and the middle of a broad low is safer than its edge.
-    return _THRESHOLDS[np.convolve(np.pad(costs, 2, "edge"), [1, 2, 3, 2, 1], "valid").argmin()]
+    return THRESHOLDS[np.convolve(np.pad(costs, 2, "edge"), [1, 2, 3, 2, 1], "valid").argmin()]
 
 
 def across_folds(folds: Sequence[Sequence[Ignition]]) -> tuple[Outcome, list[float]]:

@@ -79,7 +79,7 @@ class Lookout:
         if score >= self._flagged:
             result = dataclasses.replace(result, label="smoke", box=plume.box, before=plume.clip[0].copy())
         if counts:
-            self._last_score, self._loud_run = score, (self._loud_run + 1) * (score >= self._flagged)
+            self._last_score, self._loud_run = score, (self._loud_run + 1) * (score >= THRESHOLD)
         return self._with_whole_look(result, window, window.ends_video or _is_sudden(clip, result.label == "normal"))
 
     def _remember(self, now: Still) -> bool:

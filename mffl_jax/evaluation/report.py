@@ -15,6 +15,7 @@ from mffl_jax.evaluation.diagnosis import diagnose
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.metrics import confusion_matrix, summarize
 from mffl_jax.files import read_json, staged, write_csv, write_json
+from mffl_jax.inference.comparison import SCAN
 from mffl_jax.run_folder import RunFolder
 from mffl_jax.weights.folder import describe_model
 
@@ -32,15 +33,12 @@ def write_report(
     confusion = confusion_matrix(predictions.labels, predictions.predicted, len(classes))
     history = run.read_history()
     steps = [row for row in history if row["split"] == "train"]
+    scans = dataset.has_moments and describe_model(run.path)["preprocessing"]["resize"] == SCAN
     metrics = {
         "format_version": FORMAT_VERSION,
         "split": predictions.split,
         **summarize(confusion, classes),
-        "warnings": [
-            *([_BY_STILL] if dataset.has_moments else diagnose(steps, predictions)),
-            *warnings,
-            *dataset.notes,
-        ],
+        "warnings": [*([_BY_STILL] if scans else diagnose(steps, predictions)), *warnings, *dataset.notes],
         "skipped_files": len(dataset.skipped),
         "crossing_copies": len(dataset.crossing_copies),
         "dataset": {"folder": str(dataset.folder), "digest": dataset.digest, "count": sum(dataset.sizes.values())},

@@ -13,7 +13,7 @@ from mffl_jax.config import load_stored_config
 from mffl_jax.datasets.dataset import open_dataset
 from mffl_jax.datasets.sequences import Sequences
 from mffl_jax.detection.detector import Detector
-from mffl_jax.detection.ignitions import Ignition, across_folds
+from mffl_jax.detection.ignitions import THRESHOLDS, Ignition, across_folds
 from mffl_jax.detection.lookout import Lookout
 from mffl_jax.detection.results import Result
 from mffl_jax.detection.second_look import SecondLook
@@ -59,7 +59,7 @@ def watched(run: RunFolder, second_look: bool) -> list[Ignition]:
     if not path.is_file():
         # The sweep has just trained or resumed this run from the same code.
         network = Classifier(load_model(run.model, trust_code=True), batch_size=1)
-        lookout = Lookout(network, _second_look() if second_look else None)
+        lookout = Lookout(network, _second_look() if second_look else None, threshold=THRESHOLDS[0])
         stored = [
             {"name": one.name, "boxes": list(one.boxes.items()), "looks": list(map(_stored, one.looks))}
             for one in watch(held_out(run), lookout.look)

@@ -87,7 +87,7 @@ def _notes(planned: Plan, done: Sequence[tuple[Row, list[Run]]], failures: Mappi
     scored = {row.label: np.mean(scores, axis=0).tolist() for row, runs in done if (scores := _validation_scores(runs))}
     if planned.sweep.choose_by_validation and scored:
         notes.append(f"Chosen on validation data (accuracy, then loss): {max(scored, key=scored.__getitem__)}.")
-    for row, runs in done:
+    for row, runs in done if planned.sweep.columns else ():  # they are about the metrics
         warnings = [text for run in runs for text in read_metrics(run.folder.report()).get("warnings", ())]
         notes += [f"{row.label}: {text}" for text in warnings[:1]]
     failed = [(row, run) for row, runs in planned.runs for run in runs if run.folder.path in failures]

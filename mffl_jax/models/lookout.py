@@ -36,9 +36,8 @@ class Lookout(nn.Module):
         if self.mffl:
             x = stem(jnp.stack([*changes, now], axis=1), self.width // 2)  # [B, T, H / 8, W / 8, C]
             x += MFFL(zero_shortcut=True, name="mffl")(x, train)
-            x = normalised(
-                conv2d(self.width, 1, self.dtype, "join", bias=False), jnp.concat(jnp.unstack(x, axis=1), -1)
-            )
+            x = jnp.concat(jnp.unstack(x, axis=1), axis=-1)
+            x = normalised(conv2d(self.width, 1, self.dtype, "join", bias=False), x)
         else:
             x = stem(jnp.concat([*changes, now], axis=-1), self.width)
         for i, dilation in enumerate((1, 2, 1)):
