@@ -11,6 +11,8 @@ from tests.colour_model import colour_model
 from tests.support import picture, save_video
 
 jax.config.update("jax_num_cpu_devices", 2)
+# Tiny models spend their time in the compiler. Programs that tests start inherit this.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
