@@ -142,8 +142,8 @@ def cases(small: bool) -> dict[str, tuple[Callable[[], Reference], Any, int, int
     resnet, clip = ((4, [1, 2, 1, 2]), (16, 32)) if small else ((64, [3, 4, 6, 3]), (32, 224))
     found["i3d, MMAction2"] = functools.partial(i3d, *resnet), _IMAGENET, *clip
     if not small:
-        for make, scaling in ((video.mvit_v2_s, _KINETICS), (video.swin3d_t, _IMAGENET)):
-            found[make.__name__] = (lambda make=make: (make(num_classes=len(_CLASSES)),) * 2), scaling, 16, 224
+        for make, own in ((video.mvit_v2_s, _KINETICS), (video.swin3d_t, _IMAGENET)):
+            found[make.__name__] = (lambda make=make: (make(num_classes=len(_CLASSES)),) * 2), own, 16, 224
     return found
 
 

@@ -17,9 +17,10 @@ from mffl_jax.detection.alarms import PERSISTENCE, THRESHOLD
 from mffl_jax.detection.detector import Detector
 from mffl_jax.detection.footage import Footage, Reading
 from mffl_jax.detection.results import Result
-from mffl_jax.detection.scoring import Recording, calibration_error, summarize, tally
+from mffl_jax.detection.scoring import Recording, summarize, tally
 from mffl_jax.detection.windows import Window
 from mffl_jax.files import read_json
+from mffl_jax.inference.calibration import calibration_error
 from mffl_jax.labels.boxes import class_of, label_file, read_box_names, read_boxes
 from mffl_jax.labels.spans import Span, read_spans
 from mffl_jax.media.finding import media_files
@@ -139,7 +140,8 @@ def pasted(judge: Judge) -> None:
             (burning := scene.copy())[160:560, -280:] = resize(
                 prepare(footage.read_still(fire)), 400, 280, antialias=True
             )
-            frames = [Frame(i / 5, 0.2, (scene if i < first_burning else burning).copy) for i in range(10)]
+            shown = [scene] * first_burning + [burning] * (10 - first_burning)
+            frames = [Frame(i / 5, 0.2, functools.partial(lambda own, *_: own, one)) for i, one in enumerate(shown)]
             result: Result = judge.detector(sources[video]).classify(
                 "", Window(0, 2, frames, ends_video=first_burning > 0)
             )

@@ -10,8 +10,10 @@ _HOMES = {
     "Classifier": "inference.classifier",
     "Detector": "detection.detector",
     "UserError": "errors",
+    "evaluate": "api",
     "load_config": "config",
     "load_model": "weights.folder",
+    "train": "api",
 }
 __all__ = list(_HOMES)
 

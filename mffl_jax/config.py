@@ -12,6 +12,7 @@ from ml_collections import ConfigDict, config_flags
 from mffl_jax import own_code
 from mffl_jax.errors import UserError
 from mffl_jax.files import find_file, read_json, with_tuples
+from mffl_jax.own_classes import reference_to
 from mffl_jax.own_config import adopt_own_modules, own_field_names
 from mffl_jax.recipes import defaults_for, image_defaults, video_defaults
 from mffl_jax.run_folder import RunFolder
@@ -22,6 +23,7 @@ _CHOICES = {
     "model.input_scaling": ("kinetics", "clip"),
     "model.keep": ("similar", "different"),
     "model.local_mhra": (0, 1, 2),
+    "train.select_by": ("accuracy", "balanced_accuracy", "macro_f1", "loss"),
     "train.precision": ("auto", "float32", "bfloat16", "float16"),
 }
 _AT_LEAST = {
@@ -32,19 +34,39 @@ _AT_LEAST = {
     **dict.fromkeys(["train.learning_rate", "train.warmup_epochs", "train.rate_floor"], 0),
     **dict.fromkeys(["train.weight_decay", "train.clip_norm", "train.checkpoint_minutes"], 0),
     **dict.fromkeys(["data.fold", "data.folds"], 0),
+    **dict.fromkeys(["train.layer_decay", "train.label_smoothing", "train.ema", "train.patience"], 0),
     "data.workers": -1,
 }
 _MOST_SCANNED_FRAMES = 5
-_BELOW = {"seed": 2**32, "model.dropout": 1, "train.warmup_epochs": 10**9, "data.size": 4097, "data.num_frames": 1025}
+_BELOW = {
+    **dict.fromkeys(["model.dropout", "train.label_smoothing", "train.ema"], 1),
+    **{"seed": 2**32, "train.warmup_epochs": 10**9, "data.size": 4097, "data.num_frames": 1025},
+}
 
 
-def load_config(name: str | Path, overrides: Sequence[str] = ()) -> ConfigDict:
-    """`name` is a file or a bundled config; each override reads `--config.a.b=value`."""
+def load_config(name: str | Path, overrides: Sequence[str] | Mapping[str, Any] = ()) -> ConfigDict:
+    """`name` is a file or a bundled config. Overrides are like `{"a.b": value}`, or `["--config.a.b=value"]`."""
+    if isinstance(overrides, Mapping):
+        overrides = as_flags(overrides)
     config = load_definition(name, "configs", "get_config", ConfigDict)
     _complete(config, name)
     given = dict(override.removeprefix("--config.").partition("=")[::2] for override in overrides)
     adopt_own_modules(config, given.get("model.name"), given.get("model.block"))
     return apply_overrides(config.lock(), overrides)
+
+
+def as_flags(fields: Mapping[str, Any]) -> list[str]:
+    return [f"--config.{f}={reference_to(value) if isinstance(value, type) else value}" for f, value in fields.items()]
+
+
+def settle(config: ConfigDict) -> ConfigDict:
+    """Takes in, and checks, what Python code has assigned since the config was loaded."""
+    for field in ("name", "block"):
+        if isinstance(config.model.get(field), type):
+            config.model[field] = reference_to(config.model[field])
+    _complete(config, "The config")
+    adopt_own_modules(config, None, None)
+    return apply_overrides(config.lock(), ())
 
 
 def _complete(config: ConfigDict, name: str | Path) -> None:
@@ -165,6 +187,10 @@ def _check_scan(fields: Mapping[str, Any]) -> None:
     if scans and fields["model.name"] != "lookout" and not own_code.is_reference(fields["model.name"]):
         raise UserError(
             f"data.resize=scan needs a model that gives a map, as lookout does, not {fields['model.name']}."
+        )
+    if scans and (fields["train.balance"] or fields["train.label_smoothing"]):
+        raise UserError(
+            "A scan balances its own crops and has its own loss: leave out train.balance and label_smoothing."
         )
     if augment == ("paper" if scans else "drawn"):
         raise UserError(f"data.augment={augment} does not go with data.resize={fields['data.resize']}.")

@@ -42,7 +42,7 @@ def local_path(path: str | Path, what: str = "The path") -> Path:
 
 
 def bundled_folder(name: str) -> Path:
-    """`configs` or `tfds_builders`: inside the package in a wheel, beside it in a clone."""
+    """`configs` or `tfds_builders`. They lie beside the package, but a wheel has `configs` inside it."""
     package = Path(__file__).parent
     return package / name if (package / name).is_dir() else package.parent / name
 

@@ -24,6 +24,7 @@ COMMANDS = {
     "compare": "Compare two runs on their shared test set",
     "sweep": "Run one of the papers' tables",
     "config": "Print every field of a config",
+    "preview": "Draw what the network is fed, after sampling and augmentation",
     "build": "Build a TFDS dataset and print its statistics",
     "cut": "Cut long labelled videos into 2 s clips, split by source",
     "convert": "Convert a PyTorch or safetensors checkpoint to a model folder",

@@ -1,6 +1,7 @@
 """Every config field and its default: the papers' recipes and the lookout's. A file in `configs/` changes a few."""
 
 from collections.abc import Container
+from contextlib import nullcontext
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -15,7 +16,11 @@ class Section(ConfigDict):
         self.assigned.clear()
 
     def __setitem__(self, key: str, value: Any) -> None:
-        super().__setitem__(key, value)
+        if key == "name" and isinstance(value, type):
+            self.assigned.clear()  # they were for another network
+        # In Python a module's class may stand where its file's name would.
+        with self.ignore_type() if isinstance(value, type) or isinstance(self.get(key), type) else nullcontext():
+            super().__setitem__(key, value)
         self.assigned.add(key)
 
 
@@ -64,6 +69,7 @@ def video_defaults() -> ConfigDict:
             "init": {
                 "weights": "none",  # "k710", "k400", "clip", "none", a checkpoint file or a model folder
                 "prompts": "",  # start from the prompt head: "default", or a prompts file
+                "finder": True,  # False leaves out the default model's fitted part, which has seen other fire data
             },
             "train": {
                 "epochs": 30,
@@ -74,6 +80,12 @@ def video_defaults() -> ConfigDict:
                 "weight_decay": 0.01,
                 "clip_norm": 20.0,  # 0 turns clipping off
                 "freeze_trunk": False,
+                "layer_decay": 1.0,  # each block of a ViT's trunk learns at this share of the rate of the one above it
+                "balance": False,  # True draws every class equally often
+                "label_smoothing": 0.0,
+                "ema": 0.0,  # the decay of an average of the weights, which is then validated and kept; 0 is none
+                "select_by": "accuracy",  # or "balanced_accuracy", "macro_f1", "loss": on the validation split
+                "patience": 0,  # stop after this many epochs with no better model; 0 never stops early
                 "accumulation": 1,  # parts that each batch is split into, to save memory
                 "remat": False,  # recompute each block in the backward pass, to save memory
                 "precision": "auto",  # or "float32", "bfloat16", "float16"

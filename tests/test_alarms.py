@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from mffl_jax.detection.alarms import Tracker
 from mffl_jax.detection.calibrate import calibrate
 from mffl_jax.detection.results import Result
-from mffl_jax.detection.scoring import Recording, calibration_error, summarize
+from mffl_jax.detection.scoring import Recording, summarize
 from mffl_jax.errors import UserError
+from mffl_jax.inference.calibration import calibration_error
 from mffl_jax.labels.spans import Span
 from tests.colour_model import RED, scene
 from tests.support import save_image, save_video

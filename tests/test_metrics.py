@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn import metrics as sklearn
 
-from mffl_jax.evaluation.metrics import confusion_matrix, precision_recall, summarize, wilson_interval
+from mffl_jax.evaluation.analysis import analyse, p_by_source
+from mffl_jax.evaluation.evaluate import Predictions
+from mffl_jax.evaluation.metrics import confusion_matrix, summarize, wilson_interval
 from tests.support import CLASSES
 
 TABLE_11 = [
@@ -60,8 +62,31 @@ def test_intervals_agree_with_scipy(hits, misses):
     )
 
 
-@given(st.lists(st.tuples(st.booleans(), st.integers(0, 5)), max_size=30))
-def test_precision_recall_curves_agree_with_scikit_learn(pairs):
-    is_class, scores = map(np.array, zip(*pairs, (True, 3), strict=True))
-    precision, recall = precision_recall(is_class, scores.astype(float))
-    assert precision @ np.diff(recall, prepend=0) == pytest.approx(sklearn.average_precision_score(is_class, scores))
+def predictions_of(labels, p_fire, sources):
+    probabilities = np.c_[1 - np.array(p_fire), p_fire]
+    return Predictions(
+        "test", ("normal", "fire"), list(map(str, range(len(labels)))), np.array(labels), probabilities, list(sources)
+    )
+
+
+def test_areas_recall_calibration_and_sources_by_hand():
+    metrics = analyse(predictions_of([0, 0, 1, 1], [0.15, 0.45, 0.35, 0.85], "aabb"))
+    fire = metrics["per_class"]["fire"]
+    assert (fire["roc_auc"], fire["recall_at_1_percent_far"]) == (0.75, 0.5)
+    assert fire["average_precision"] == pytest.approx((1 + 2 / 3) / 2)
+    assert metrics["calibration_error"] == pytest.approx((0.15 + 0.45 + 0.65 + 0.15) / 4)
+    assert metrics["per_source"] == {"a": {"count": 2, "accuracy": 1}, "b": {"count": 2, "accuracy": 0.5}}
+
+
+def test_more_clips_of_the_same_sources_do_not_narrow_the_interval():
+    """Half of 40 sources are right, so the interval is a binomial's on 40: from 14 to 26."""
+    for clips in (2, 50):
+        sources = np.arange(40).repeat(clips)
+        metrics = analyse(predictions_of(sources * 0, sources % 2, map(str, sources)))
+        assert metrics["source_intervals"]["accuracy"] == pytest.approx([14 / 40, 26 / 40], abs=0.03)
+
+
+def test_the_test_by_source_is_a_sign_test_when_sources_gain_alike():
+    gains = np.repeat([1, 1, 1, 1, 1, 1, 1, -1, 0], 20)
+    sources = list(map(str, np.arange(9).repeat(20)))
+    assert p_by_source(sources, gains) == pytest.approx(binomtest(7, 8).pvalue)

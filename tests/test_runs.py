@@ -359,6 +359,8 @@ def test_a_run_that_learns_nothing_says_so_in_its_log_and_report(train, mffl, tm
     ],
 )
 def test_the_signs_of_a_run_that_learned_nothing(first, last, predicted, expected):
-    predictions = Predictions("test", CLASSES, list("abc") * 10, np.arange(30) % 3, np.eye(3)[predicted * 10])
+    predictions = Predictions(
+        "test", CLASSES, list("abc") * 10, np.arange(30) % 3, np.eye(3)[predicted * 10], ["a"] * 30
+    )
     warnings = diagnose([{"loss": loss, "accuracy": 0.8} for loss in [first] * 45 + [last] * 45], predictions)
     assert all(text in warning for text, warning in zip(expected, warnings, strict=True))

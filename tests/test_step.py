@@ -158,6 +158,28 @@ def test_every_variant_trains_a_step_and_restores(tmp_path, base, settings):
     jax.tree.map(np.testing.assert_array_equal, restored.variables, state.variables)
 
 
+def test_each_block_down_the_trunk_moves_half_as_far():
+    """Adam's first step moves every weight by the rate, which here starts at a tenth of 0.01."""
+    settings = ["train.layer_decay=0.5", "train.learning_rate=0.01", "train.weight_decay=0"]
+    trial = Trial(configured("fsvr", *settings), 1)
+    moved = jax.tree.map(lambda a, b: abs(a - b).max() / 1e-3, trial.step()[0].params, trial.start.params)
+    expected = {"head": 1, "mffl_1": 1, "norm": 0.5, "mlp_1": 0.5, "attention_0": 0.25, "embedding": 0.125}
+    assert {name: max(jax.tree.leaves(moved[name])) for name in expected} == pytest.approx(expected, rel=0.01)
+
+
+def test_smoothed_labels_and_the_average_of_the_weights():
+    settings = ["train.label_smoothing=0.3", "train.ema=0.15", "model.dropout=0", "model.mffl_blocks=()"]
+    trial = Trial(configured("fsvr", *settings, "train.learning_rate=0.1"), 1)
+    first, metrics = trial.step()
+    logs = np.log(Classifier(trial.model)(random_clips(4)))
+    assert metrics["loss"] == pytest.approx(-0.7 * logs[range(4), [0, 1, 2, 1]].mean() - 0.3 * logs.mean(), rel=1e-4)
+    second = trial.step(first)[0]
+    a, b, c = (state.params["head"]["kernel"] for state in (trial.start, first, second))
+    # The decay is 1/10 at the first step, and then reaches its value.
+    expected = 0.15 * (0.1 * a + 0.9 * b) + 0.85 * c
+    np.testing.assert_allclose(second.average["params"]["head"]["kernel"], expected, atol=1e-6)
+
+
 def test_a_frozen_trunk_stays_as_it_is():
     trial = Trial(configured("fsvr", "train.freeze_trunk=True"), 1)
     state, _ = trial.step()

@@ -13,6 +13,11 @@ from mffl_jax.media.finding import media_files
 class Bowfire(FireBuilder):
     """BoWFire: 226 photographs with and without fire (Chino et al., SIBGRAPI 2015)."""
 
+    HOMEPAGE = "https://bitbucket.org/gbdi/bowfire-dataset"
+    CITATION = (
+        "@inproceedings{chino2015bowfire, author={Chino and others}, booktitle={SIBGRAPI}, year={2015}, "
+        "title={BoWFire: Detection of Fire in Still Images by Integrating Pixel Color and Texture Analysis}}"
+    )
     HOW_TO_GET = (
         "Download BoWFireDataset.zip from https://bitbucket.org/gbdi/bowfire-dataset/downloads/. "
         "Unpack it in data/bowfire, or pass the archive with --config.data.source=PATH."

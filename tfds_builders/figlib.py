@@ -11,6 +11,11 @@ from mffl_jax.datasets.layouts import Example
 class Figlib(CameraBuilder):
     """Stills from fixed cameras, with their times and any boxes around smoke, split by site."""
 
+    HOMEPAGE = "https://www.hpwren.ucsd.edu/FIgLib/"
+    CITATION = (
+        "@article{dewangan2022figlib, author={Dewangan and others}, journal={Remote Sensing}, year={2022}, "
+        "title={FIgLib \\& SmokeyNet: Dataset and Deep Learning Model for Real-Time Wildland Fire Smoke Detection}}"
+    )
     HOW_TO_GET = (
         "Download sequences from https://www.hpwren.ucsd.edu/FIgLib/ and unpack them in data/figlib, or pass "
         "--config.data.source=PATH with a folder of stills for each camera."

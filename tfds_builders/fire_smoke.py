@@ -13,6 +13,8 @@ from mffl_jax.media.finding import media_files
 class FireSmoke(FireBuilder):
     """Fire Smoke: video frames of fire, smoke and neither (Kaggle, ashutosh69/fire-and-smoke-dataset)."""
 
+    HOMEPAGE = "https://www.kaggle.com/datasets/ashutosh69/fire-and-smoke-dataset"
+    CITATION = "@misc{firesmoke, author={ashutosh69}, title={Fire and Smoke Dataset}, publisher={Kaggle}}"
     HOW_TO_GET = (
         "Download it from https://www.kaggle.com/datasets/ashutosh69/fire-and-smoke-dataset. "
         "Unpack it in data/fire_smoke, or pass the archive with --config.data.source=PATH."

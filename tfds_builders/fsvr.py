@@ -12,6 +12,8 @@ from mffl_jax.labels.names import STANDARD_CLASSES
 class Fsvr(FireBuilder):
     """FSVR: 30,000 two-second clips of fire, smoke and normal scenes, from the MFFLNet authors."""
 
+    HOMEPAGE = "https://github.com/GNNUCV/MFFLNet"
+    CITATION = "@article{mfflnet, title={MFFLNet: Multi-Scale Fire Feature Learning for Fire Video Recognition}}"
     HOW_TO_GET = (
         "FSVR needs a signed licence: ask its authors as https://github.com/GNNUCV/MFFLNet describes. Put it in "
         "data/fsvr, as {no_fire_smoke,fire,smoke}/{train,val,test}/<clips>, or pass --config.data.source=PATH. "

@@ -14,6 +14,8 @@ _CLASSES = {"non_fire_images": "normal", "fire_images": "fire"}
 class OutdoorFire(FireBuilder):
     """Outdoor Fire: 999 photographs of fires and of nature (Ahmed Saied, NASA Space Apps Challenge 2018)."""
 
+    HOMEPAGE = "https://www.kaggle.com/datasets/phylake1337/fire-dataset"
+    CITATION = "@misc{saied2018fire, author={Saied, Ahmed}, title={FIRE Dataset}, year={2018}, publisher={Kaggle}}"
     HOW_TO_GET = (
         "Download it from https://www.kaggle.com/datasets/phylake1337/fire-dataset. "
         "Unpack it in data/outdoor_fire, or pass the archive with --config.data.source=PATH."

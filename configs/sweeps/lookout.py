@@ -16,4 +16,4 @@ def get_sweep() -> Sweep:
         for name, overrides in networks.items()
         for second_look in (False, True)
     ]
-    return Sweep("The lookout, in three folds by site", "lookout", rows, {}, seeds=1, folds=(1, 2, 3), alarms=True)
+    return Sweep("The lookout, in three folds by site", "lookout", rows, {}, seeds=1, alarms=True)

@@ -23,6 +23,8 @@ def run(args: argparse.Namespace) -> None:
     rows = [[side.run, f"{side.predictions.accuracy:.2%}", side.only_right.sum()] for side in comparison.sides]
     print_table([["run", "accuracy", "only this run is right"], *rows])
     print(f"\nMcNemar's exact test: p = {comparison.p_value:.3g}")
+    if comparison.p_by_source is not None:
+        print(f"Clips of one source are not independent. Counting each source once: p = {comparison.p_by_source:.3g}")
     for side in comparison.sides:
         names = [name for name, right in zip(side.predictions.names, side.only_right, strict=True) if right]
         print(f"\nOnly {side.run} is right on:", *names or ["nothing"], sep="\n  ")

@@ -23,10 +23,12 @@ def count_rows(counts: Mapping[str, Mapping[str, int]], classes: Sequence[str]) 
 def print_report(folder: Path, metrics: Mapping[str, Any]) -> None:
     from mffl_jax.pages import percent
 
-    low, high = map(percent, metrics["accuracy_interval"])
+    by_source = metrics["source_intervals"].get("accuracy")
+    low, high = map(percent, by_source or metrics["accuracy_interval"])
+    basis = f", over {len(metrics['per_source'])} sources" if by_source else ""
     print(
         f"{metrics['split']} accuracy {percent(metrics['accuracy'])}% on {metrics['count']} examples "
-        f"(95% interval {low}-{high})"
+        f"(95% interval {low}-{high}{basis})"
     )
     others = {
         "balanced accuracy": "balanced_accuracy",

@@ -20,7 +20,7 @@ from filelock import FileLock
 from mffl_jax.datasets import archives, looks
 from mffl_jax.datasets.copies import copy_groups, related_groups
 from mffl_jax.datasets.decoding import Decoded, decode_all
-from mffl_jax.datasets.layouts import Example
+from mffl_jax.datasets.layouts import Example, with_sources
 from mffl_jax.datasets.splits import PAPER_RATIO, explain_gaps, in_fold, split_groups
 from mffl_jax.errors import UserError
 from mffl_jax.files import datasets_folder, local_path, remove
@@ -64,10 +64,15 @@ class FoldError(UserError):
 
 
 class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Training and validation records hold reduced JPEG `frames`; test records hold the `original` file."""
+    """Training and validation records hold reduced JPEG `frames`; test records hold the `original` file.
+
+    In a build by TFDS's own interface every record holds the original, so that all the splits read alike.
+    """
 
     VERSION = tfds.core.Version(RECORDS_VERSION)
     HOW_TO_GET: ClassVar[str] = ""
+    HOMEPAGE: ClassVar[str | None] = None
+    CITATION: ClassVar[str | None] = None
     READS_LISTS: ClassVar[bool] = True
     CLASSES: ClassVar[tuple[str, ...]] = ()  # that it has even with no examples of them
     RATIO: ClassVar[Mapping[str, float]] = PAPER_RATIO
@@ -83,11 +88,36 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
         """What builds of format 1 listed, where that differs."""
         return cls.list_examples(root, options)
 
-    def __init__(self, source: str | Path, options: BuildOptions | None = None, data_dir: str | None = None) -> None:
-        source, self._options = local_path(source), options or BuildOptions()
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        if cls.HOW_TO_GET:
+            cls.MANUAL_DOWNLOAD_INSTRUCTIONS = (
+                f"{cls.HOW_TO_GET} For TFDS, manual_dir is the dataset's folder, or holds it under the builder's name."
+            )
+        super().__init_subclass__(**kwargs)
+
+    def __init__(
+        self,
+        source: str | Path | None = None,
+        options: BuildOptions | None = None,
+        data_dir: str | None = None,
+        **for_tfds: Any,
+    ) -> None:
+        """With no `source` it is an ordinary TFDS builder, which finds its files in `manual_dir`."""
+        self._options, self._is_manual = options or BuildOptions(), source is None
+        self._classes: tuple[str, ...] = ()
+        home = local_path(data_dir) if data_dir else datasets_folder()
+        if source is not None:
+            self._find_examples(local_path(source), home)
+            # TFDS reuses any build of the same name, so the name covers all that a build depends on.
+            for_tfds["config"] = tfds.core.BuilderConfig(name=self._fingerprint())
+        for_tfds["file_format"] = for_tfds.get("file_format") or "array_record"
+        if tfds.core.FileFormat.from_value(for_tfds["file_format"]) != tfds.core.FileFormat.ARRAY_RECORD:
+            raise UserError(f"{self.name} is stored as array_record. Read it with tfds.data_source.")
+        super().__init__(data_dir=str(home), **for_tfds)
+
+    def _find_examples(self, source: Path, home: Path) -> None:
         if not source.exists():
             raise UserError(f"There is no dataset at {source}. {self.HOW_TO_GET}")
-        home = local_path(data_dir) if data_dir else datasets_folder()
         if source.is_file() and source.suffix.lower() in archives.SUFFIXES:
             source = archives.unpacked(source, home / "unpacked", mend_names=self._options.format > 1)
         self._examples = self._list(source.absolute())
@@ -95,9 +125,13 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
             raise UserError(f"{type(self).__name__} finds no examples in {source}. {self.HOW_TO_GET}")
         self._root = Path(os.path.commonpath([example.path.parent for example in self._examples]))
         self._classes = ordered_classes([*self.CLASSES, *(example.label for example in self._examples)])
-        # TFDS reuses any build of the same name, so the name covers all that a build depends on.
-        config = tfds.core.BuilderConfig(name=self._fingerprint())
-        super().__init__(config=config, data_dir=str(home), file_format="array_record")
+
+    def _find_in_manual_dir(self, folder: Path) -> None:
+        if self.builder_config:
+            self._options = replace(self._options, fold=self.BUILDER_CONFIGS.index(self.builder_config) + 1)
+        named = [path for path in (folder / self.name, folder / f"{self.name}.zip") if path.exists()]
+        self._find_examples(named[0] if named else folder, Path(self.data_dir_root))
+        self.info.features["label"].names = self._classes
 
     def prepare(self) -> Path:
         """Builds the dataset unless it is already there, and returns its folder."""
@@ -128,7 +162,13 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
         if options.lists and not self.READS_LISTS:
             raise UserError(f"The {self.name} builder reads folders, not data.lists. For lists, set data.name=folder.")
         if options.redraws:
-            return [replace(one, split=None) for one in self.list_examples(root, replace(options, fold=1))]
+            listed = self.list_examples(root, replace(options, fold=1))
+            # The given splits were what kept each source whole.
+            return (
+                with_sources([replace(one, split=None) for one in listed])
+                if any(one.split for one in listed)
+                else listed
+            )
         examples, first_fold = self.list_examples(root, options), None
         if options.fold > 1:
             with contextlib.suppress(UserError):
@@ -158,7 +198,7 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
         blob = partial(tfds.features.Tensor, shape=(), dtype=np.bytes_)
         return {
             "name": tfds.features.Text(),
-            "label": tfds.features.ClassLabel(names=self._classes),
+            "label": tfds.features.ClassLabel(names=self._classes or None),
             "num_frames": np.int32,
             "frames": tfds.features.Sequence(blob()),
             "original": blob(),
@@ -169,11 +209,16 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
             builder=self,
             description=self.__doc__,
             features=tfds.features.FeaturesDict(self._features()),
+            supervised_keys=("original", "label") if self._is_manual else None,
+            homepage=self.HOMEPAGE,
+            citation=self.CITATION,
             metadata=tfds.core.MetadataDict(),
             disable_shuffling=True,
         )
 
     def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
+        if self._is_manual:
+            self._find_in_manual_dir(Path(dl_manager.manual_dir))
         spool = Path(self.data_dir) / "spool"
         spool.mkdir()
         decoded, skipped = decode_all(self._examples, self._options.side, spool, self._options.skip_unreadable)
@@ -198,6 +243,7 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
             notes=notes,
             digest=content.hexdigest(),
             **self._index(),
+            sources=self._sources(decoded, splits, groups),
             paper_counts=self.PAPER_COUNTS,
             skipped=[printable(message) for message in skipped],
             crossing_copies=self._crossing_copies(decoded, splits, groups),
@@ -219,6 +265,14 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
             "labels": {split: [d.example.label for d in members] for split, members in splits},
             "files": {split: [d.digest[:8].hex() for d in members] for split, members in splits},
         }
+
+    def _sources(self, decoded: Sequence[Decoded], splits: Sequence[str], groups: Sequence[int]) -> dict[str, Any]:
+        """For each split's examples, a name that they share with those that they are not independent of."""
+        names: dict[int, str] = {}
+        sources = defaultdict(list)
+        for item, split, group in zip(decoded, splits, groups, strict=True):
+            sources[split].append(names.setdefault(group, printable(item.example.source or self._name(item.example))))
+        return dict(sources)
 
     def _check_labels(self, decoded: Sequence[Decoded]) -> list[str]:
         """One file in two classes is refused, unless a paper's dataset came so and must stay as it is."""
@@ -276,7 +330,7 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
             "label": self._classes.index(item.example.label),
             "num_frames": item.num_frames,
             "frames": [] if split == "test" else item.reduced_frames(),
-            "original": item.example.path.read_bytes() if split == "test" else b"",
+            "original": item.example.path.read_bytes() if split == "test" or self._is_manual else b"",
         }
 
 

@@ -102,6 +102,10 @@ class Dataset:
         """A short digest of each example's bytes."""
         return self._column("files", split)
 
+    def sources(self, split: str) -> list[str]:
+        """Examples of one video or camera share a source. A build that recorded none has one for each example."""
+        return self._column("sources" if "sources" in self._builder.info.metadata else "names", split)
+
     def looks(self, split: str) -> tuple[np.ndarray, np.ndarray]:
         """The looks of the split's frames, and the example that each belongs to. A build of format 1 has none."""
         (frames, owners), before = looks.joined([]), 0

@@ -23,8 +23,8 @@ class CameraBuilder(FireBuilder, skip_registration=True):  # type: ignore[call-a
     # Sites are few, and one of them holds too few fires to choose a model by.
     RATIO: ClassVar = {"train": 8.0, "test": 2.0}
 
-    def __init__(self, source: str | Path, options: BuildOptions | None = None, data_dir: str | None = None) -> None:
-        super().__init__(source, replace(options or BuildOptions(), side=SIDE), data_dir)
+    def __init__(self, source: str | Path | None = None, options: BuildOptions | None = None, **others: Any) -> None:
+        super().__init__(source, replace(options or BuildOptions(), side=SIDE), **others)
 
     def _groups(self, decoded: Sequence[Decoded]) -> tuple[list[int], list[str]]:
         """By site alone: to a hash, every view of sky over hills is a near copy of the others."""

@@ -15,6 +15,7 @@ import numpy as np
 from tqdm import tqdm
 
 from mffl_jax.datasets.copies import Appearance, related_groups
+from mffl_jax.datasets.layouts import CUT_LIST
 from mffl_jax.datasets.looks import Looks
 from mffl_jax.datasets.splits import explain_gaps, split_groups
 from mffl_jax.errors import UserError
@@ -183,5 +184,5 @@ def _sort_into_splits(
                 clip.start,
             )
         )
-    write_csv(folder / "clips.csv", rows)
+    write_csv(folder / CUT_LIST, rows)
     return counts

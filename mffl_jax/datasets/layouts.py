@@ -1,5 +1,6 @@
 """The ways in which people lay out labelled files: class folders, YOLO's folders and label lists."""
 
+import csv
 import logging
 import math
 import re
@@ -18,6 +19,7 @@ from mffl_jax.labels.numbering import labels_of
 from mffl_jax.media.finding import VIDEO_SUFFIXES, is_clutter
 
 _log = logging.getLogger(__name__)
+CUT_LIST = "clips.csv"  # `mffl cut` writes it
 _FEWEST_SOURCES = 3
 
 
@@ -60,7 +62,20 @@ def from_folders(root: Path, classes: Sequence[str] = ()) -> list[Example]:
     if not examples:
         raise wrong_layout(root, "a folder of images or videos for each class")
     _check_splits_everywhere(examples)
+    if cut_from := _sources_of_cut_clips(root):
+        examples = [replace(example, source=cut_from.get(example.path)) for example in examples]
     return with_sources(examples, subfolders)
+
+
+def _sources_of_cut_clips(root: Path) -> dict[Path, str]:
+    if not (root / CUT_LIST).is_file():
+        return {}
+    with (root / CUT_LIST).open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        return {
+            root / row["path"]: source_key(row["source"])
+            for row in csv.DictReader(file)
+            if row.get("path") and row.get("source")
+        }
 
 
 def from_list(

@@ -56,6 +56,7 @@ def training_batches(
     seed: int,
     workers: int = 0,
     share: Share | None = None,
+    balance: bool = False,
 ) -> Generator[Batch, None, None]:
     """{"clips": [B, T, S, S, 3], "labels": [B]} for each step. Close the iterator to stop its workers.
 
@@ -65,8 +66,7 @@ def training_batches(
     if data.resize == SCAN:
         example = Crops(Sequences(dataset, "train", data.num_frames), data.size, data.augment, seed)
     else:
-        stream = grain.MapDataset.source(dataset.records("train")).shuffle(seed).repeat()
-        example = _Clips(stream, Preprocessing.of(data), data.augment, seed)
+        example = _Clips(_stream(dataset, seed, balance), Preprocessing.of(data), data.augment, seed)
     load = _TrainingBatch(example, batch_size, share or Share())
     batches = grain.MapDataset.range(steps.start, steps.stop).map(load)
     # Grain's default buffer of 500 batches would take tens of GB.
@@ -81,6 +81,16 @@ def training_batches(
         )
     with closing(iter(iterable)) as iterator:
         yield from map(_out_of_shared_memory, iterator) if workers else iterator
+
+
+def _stream(dataset: Dataset, seed: int, balance: bool) -> grain.MapDataset:
+    """Endless, and reshuffled at each pass. If balanced, the classes take turns."""
+    records = grain.MapDataset.source(dataset.records("train"))
+    if not balance:
+        return records.shuffle(seed).repeat()
+    labels = np.array(dataset.index("train")[1])
+    members = (grain.MapDataset.source(np.flatnonzero(labels == name).tolist()) for name in np.unique(labels))
+    return grain.MapDataset.mix([own.shuffle(seed).repeat() for own in members]).map(records.__getitem__)
 
 
 def _start_resource_tracker() -> None:

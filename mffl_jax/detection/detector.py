@@ -1,6 +1,7 @@
 """Looks through images, videos and folders: the whole frame, for the whole duration."""
 
 import copy
+import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,16 +10,20 @@ from typing import TypeVar
 
 import numpy as np
 
-from mffl_jax.detection.alarms import THRESHOLD
+from mffl_jax.detection.alarms import THRESHOLD, release_level
 from mffl_jax.detection.blank import is_blank
-from mffl_jax.detection.footage import Footage, Reading, find_footage
+from mffl_jax.detection.flicker import CANDIDATES, flaring_frames
+from mffl_jax.detection.footage import Footage, Pixels, Reading, find_footage
 from mffl_jax.detection.lookout import Lookout
 from mffl_jax.detection.results import Failure, Result
 from mffl_jax.detection.second_look import SecondLook
+from mffl_jax.detection.stillness import Calm, Changes
 from mffl_jax.detection.tiles import box_of_evidence, cut_tiles, enclosing, tile_boxes
 from mffl_jax.detection.windows import Window, split_windows
+from mffl_jax.errors import UserError
 from mffl_jax.inference.classifier import Classifier, Output
 from mffl_jax.inference.comparison import SCAN
+from mffl_jax.inference.embedding import make_embedding
 from mffl_jax.inference.saliency import make_saliency
 from mffl_jax.inference.shipped import open_model
 from mffl_jax.labels.boxes import Box
@@ -30,6 +35,7 @@ from mffl_jax.weights.prompt_model import prompt_model, read_prompts
 
 _LAST_LOOK_SECONDS = 1.0
 _Seen = TypeVar("_Seen")
+Input = str | Path | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class _Looks:
     clips: np.ndarray  # [boxes, views, T, size, size, 3]
     frame: np.ndarray
     blank: bool
+    may_wait: bool = False  # nothing has changed since the last look
 
     @property
     def batch(self) -> np.ndarray:
@@ -68,7 +75,9 @@ class Detector:
             model, lookout = None, model  # the default model takes its looks at the whole frame
         model = model or prompt_model(read_prompts(str(prompts)))
         self.spec, self.classifier = model.spec, Classifier(model, batch_size)
-        self._saliency = make_saliency(self.classifier)
+        # The default model and its offspring: they see no motion, and their odds are calibrated for one frame.
+        self._by_frame = self._takes_frames_alone and self.spec.options.get("finder_block") is not None
+        self._saliency, self._embed = make_saliency(self.classifier), make_embedding(self.classifier)
         self._for_faint_smoke = (Classifier(lookout, 1), SecondLook(self.classifier)) if lookout else None
         self._configure(tiles, ignore, threshold)
 
@@ -82,17 +91,35 @@ class Detector:
         self._tiles, self._ignore = tiles, tuple(ignore)
         # What is likelier than not keeps its name even under a high threshold, and what alarms is never "normal".
         self._flagged = min(threshold, 0.5)
+        self._changes, self._calm = Changes(), Calm(release_level(self._flagged))
         parts = self._for_faint_smoke
         self._lookout = Lookout(*parts, self._classify_whole, ignore, threshold) if parts else None
 
     @property
     def frames_needed(self) -> int:
         """From each window."""
-        return 2 * self.spec.preprocessing.num_frames * self.spec.preprocessing.test_views
+        return max(2 * self.spec.preprocessing.num_frames * self.spec.preprocessing.test_views, CANDIDATES)
 
-    def predict(self, *paths: str | Path, sequence: bool = False, interval: float | None = None) -> Iterator[Result]:
+    @property
+    def _takes_frames_alone(self) -> bool:
+        return self.spec.architecture == "mfflnet" and not self.spec.options["mffl_blocks"]
+
+    def predict(
+        self, *inputs: Input, sequence: bool = False, interval: float | None = None, rate: float | None = None
+    ) -> Iterator[Result]:
         """Raises MediaError at the first file that cannot be read whole."""
-        return self.results(find_footage(map(Path, paths), Reading(sequence or bool(interval), interval)))
+        return self.results(_footage(inputs, Reading(sequence or bool(interval), interval, rate)))
+
+    def embed(self, *inputs: Input, rate: float | None = None) -> np.ndarray:
+        """[looks, C]: what the head is given for each of `predict`'s results, as the mean over its tiles."""
+        if self._lookout:
+            raise UserError("A lookout gives a map of each still, and has no embedding.")
+        rows = []
+        for _, looks in self._read(_footage(inputs, Reading(rate=rate)), self._look):
+            if isinstance(looks, Failure):
+                raise looks.error
+            rows.append(np.asarray(self._embed(looks.batch)).mean(axis=0))
+        return np.array(rows)
 
     def results(self, footage: Iterable[Footage]) -> Iterator[Result]:
         for _, outcome in self.scan(footage):
@@ -105,24 +132,35 @@ class Detector:
         if self._lookout:
             yield from self._read(footage, self._lookout.look, self._lookout.forget)
             return
-        nothing = np.zeros(0)
+
+        def batch(looks: _Looks | Failure) -> np.ndarray:
+            return np.zeros(0) if isinstance(looks, Failure) or looks.may_wait else looks.batch
+
         with one_ahead(self._read(footage, self._look)) as read:
-            groups = (((one, looks), nothing if isinstance(looks, Failure) else looks.batch) for one, looks in read)
-            for (one, looks), output in self.classifier.outputs(groups):
-                yield one, looks if isinstance(looks, Failure) else self._judge(looks, output)
+            for (one, looks), output in self.classifier.outputs((pair, batch(pair[1])) for pair in read):
+                yield one, looks if isinstance(looks, Failure) else self._result(looks, output)
 
     def classify(self, source: str, window: Window) -> Result:
         return self._lookout.look(source, window) if self._lookout else self._classify_whole(source, window)
 
     def _classify_whole(self, source: str, window: Window) -> Result:
-        looks = self._look(source, window)
-        return self._judge(looks, next(self.classifier.outputs([(None, looks.batch)]))[1])
+        return self._result(self._look(source, window))
+
+    def _result(self, looks: _Looks, output: Output | None = None) -> Result:
+        if looks.may_wait and (repeated := self._calm.repeated(*looks.times, looks.frame)):
+            return repeated
+        if output is None or looks.may_wait:
+            output = self._output(looks)
+        return self._calm.note(self._judge(looks, output))
+
+    def _output(self, looks: _Looks) -> Output:
+        return next(self.classifier.outputs([(None, looks.batch)]))[1]
 
     def warm_up(self) -> None:
         """Compiles for wide video now, so that neither a stream's first window nor its first fire waits for it."""
-        frame = Frame(0.0, 1.0, lambda: np.zeros((9, 16, 3), np.uint8))
+        frame = Frame(0.0, 1.0, lambda *_: np.zeros((9, 16, 3), np.uint8))
         looks = self._look("", Window(0.0, 1.0, [frame, frame]))
-        self._locate(looks, next(self.classifier.outputs([(None, looks.batch)]))[1], [0], 0)
+        self._locate(looks, self._output(looks), [0], 0)
         if self._lookout:
             self._lookout.warm_up()
 
@@ -142,6 +180,28 @@ class Detector:
                 yield one, Failure(source, errors.popleft())
 
     def _look(self, source: str, window: Window) -> _Looks:
+        return (self._look_at_flares if self._by_frame else self._look_at_clips)(source, window)
+
+    def _look_at_flares(self, source: str, window: Window) -> _Looks:
+        frames, last = window.frames, len(window.frames) - 1
+        pixels = functools.cache(lambda index: frames[index].pixels())
+        boxes = tile_boxes(pixels(last).shape[0], pixels(last).shape[1], self._tiles)
+        chosen = list(
+            zip(flaring_frames(frames, boxes, self._ignore) if last else [0] * len(boxes), boxes, strict=True)
+        )
+        if window.ends_video:
+            # Smoke that starts now has no later window to show in.
+            chosen += [(last, box) for index, box in chosen if index != last]
+        clips = np.stack(
+            [cut_tiles(pixels(i), [box], self._ignore, self.spec.preprocessing)[None] for i, box in chosen]
+        )
+        used = {index for index, _ in chosen}
+        blank = all(frames[index].damaged or is_blank(pixels(index), self._ignore) for index in used)
+        unchanged = window.time is not None and self._changes.may_wait(source, window.time, clips)
+        times, may_wait = (window.start, window.end, window.time), unchanged and not (blank or window.ends_video)
+        return _Looks(source, times, [box for _, box in chosen], clips, pixels(min(used)), blank, may_wait)
+
+    def _look_at_clips(self, source: str, window: Window) -> _Looks:
         frames, firsts = window.frames, [0]  # each stretch that is judged runs from its first frame to the window's end
         if window.ends_video:
             # A fire that starts now has no later window to show in, and could be outweighed in this one.
@@ -166,8 +226,7 @@ class Detector:
         preprocessing = self.spec.preprocessing
         if total == 1:
             # Its views would all be the same, and so would its frames to a network that takes each alone.
-            alone = self.spec.architecture == "mfflnet" and not self.spec.options["mffl_blocks"]
-            return np.zeros((1, 1 if alone else preprocessing.num_frames), int)
+            return np.zeros((1, 1 if self._takes_frames_alone else preprocessing.num_frames), int)
         return first + view_indices(total - first, preprocessing.num_frames, preprocessing.test_views)
 
     def _judge(self, looks: _Looks, output: Output) -> Result:
@@ -206,3 +265,11 @@ class Detector:
             maps = {i: self._saliency(looks.clips[i, 0], label) for i in tiles}
         found = [box for i in tiles if (box := box_of_evidence(maps[i], looks.boxes[i]))]
         return enclosing(found or [looks.boxes[i] for i in tiles])
+
+
+def _footage(inputs: Sequence[Input], reading: Reading) -> Iterator[Footage]:
+    for number, one in enumerate(inputs):
+        if isinstance(one, str | Path):
+            yield from find_footage([Path(one)], reading)
+        else:
+            yield Pixels.of(np.asarray(one), f"array {number}", reading.rate)

@@ -1,11 +1,15 @@
 """What a user points at, as things to look through: each file by itself, or a folder as one camera's sequence."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
+from mffl_jax.errors import UserError
 from mffl_jax.media.finding import media_files
 from mffl_jax.media.reading import Frame, MediaError, read_frames
 from mffl_jax.media.sequences import sequence_frames
@@ -39,6 +43,30 @@ class Footage:
 
     def _read(self, file: Path) -> Iterator[Frame]:
         return read_frames(file, rate=self.reading.rate)
+
+
+@dataclass(frozen=True)
+class Pixels(Footage):
+    """Footage that is already in memory."""
+
+    array: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    @classmethod
+    def of(cls, array: np.ndarray, name: str, rate: float | None) -> "Pixels":
+        if array.dtype != np.uint8 or array.ndim not in (3, 4) or array.shape[-1] != 3 or not array.size:
+            raise UserError(
+                f"{name} is {array.dtype} {list(array.shape)}, but must be RGB in uint8: [height, width, 3] for an "
+                "image, or [frames, height, width, 3] for a video."
+            )
+        if array.ndim == 4 and not (rate and rate > 0):
+            raise UserError(f"{name} is a video, so give its frames a second as rate=. Pass images one by one.")
+        return cls(Path(name), (), Reading(rate=rate), array=array)
+
+    def frames(self, on_error: Callable[[MediaError], None]) -> Iterator[Frame]:
+        step, is_video = 1 / (self.reading.rate or 1), self.array.ndim == 4
+        for index, picture in enumerate(self.array if is_video else [self.array]):
+            pixels = functools.partial(lambda own, *_: np.ascontiguousarray(own), picture)
+            yield Frame(index * step, step, pixels) if is_video else Frame(None, 0.0, pixels)
 
 
 def find_footage(paths: Iterable[Path], reading: Reading) -> Iterator[Footage]:

@@ -20,10 +20,9 @@ class Result:
     score: float | None  # the probability that it is not normal; None if the model has no such class
     box: Box | None  # where the fire or smoke is
     frame: np.ndarray | None = field(repr=False)  # a whole frame, for a snapshot
-    # These three are a lookout's.
-    before: np.ndarray | None = field(default=None, repr=False)  # the same view some minutes earlier
+    before: np.ndarray | None = field(default=None, repr=False)  # a lookout's: the same view some minutes earlier
     repeat: bool = False  # it comes too soon after another look to confirm it or to answer it
-    partly_seen: bool = False  # if unseen, then only for faint smoke, and none was suspected
+    partly_seen: bool = False  # a lookout's: if unseen, then only for faint smoke, and none was suspected
 
     @property
     def hazard(self) -> str:

@@ -12,13 +12,13 @@ from scipy.special import expit, gammaincinv
 
 from mffl_jax.detection.alarms import Event, Tracker, timeline
 from mffl_jax.detection.results import Result
+from mffl_jax.inference.calibration import calibration_error
 from mffl_jax.labels.spans import SLACK, Span, join_spans
 
 # From 0.9999 down to 0.1, evenly in log-odds.
 THRESHOLDS = np.unique(expit(np.linspace(-2.197, 9.21, 150)).round(4))[::-1].tolist()
 # A long false alarm counts again after this many looks, a minute of video, or one that never ends would be cheap.
 _LOOKS_PER_ALARM = 30
-_BINS = 10
 
 Stretch = tuple[float, float]
 
@@ -125,11 +125,3 @@ def summarize(recordings: Sequence[Recording], threshold: float, persistence: in
 def _lies_within(look: Result, stretches: Sequence[Stretch]) -> bool:
     """Nearly: labels are seldom exact at their ends."""
     return overlap(look.start, look.end, stretches) > 0.75 * ((look.end or 0) - (look.start or 0))
-
-
-def calibration_error(scores: np.ndarray, truth: np.ndarray) -> float | None:
-    """The mean distance between a score and how often such scores are right, in ten bins of equal width."""
-    if not len(scores):
-        return None
-    bins = np.minimum(scores * _BINS, _BINS - 1).astype(int)
-    return float(abs(np.bincount(bins, scores - truth)).sum() / len(scores))

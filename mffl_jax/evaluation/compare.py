@@ -1,4 +1,4 @@
-"""Two runs on one test set: McNemar's paired test, and the examples that only one of them got right."""
+"""Two runs on one test set: paired tests, and the examples that only one of them got right."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,7 @@ from scipy.stats import binomtest
 from mffl_jax import pages
 from mffl_jax.datasets.dataset import Dataset
 from mffl_jax.errors import UserError
+from mffl_jax.evaluation.analysis import p_by_source
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.galleries import gallery
 from mffl_jax.evaluation.report import read_metrics, read_predictions
@@ -26,6 +27,7 @@ class Side:
 class Comparison:
     sides: tuple[Side, Side]
     p_value: float  # exact and two-sided
+    p_by_source: float | None  # None where no examples share a source
     dataset_folder: Path
 
 
@@ -35,11 +37,13 @@ def compare(first: Path, second: Path, split: str) -> Comparison:
     datasets = [read_metrics(report)["dataset"] for report in reports]
     if datasets[0]["digest"] != datasets[1]["digest"]:
         raise UserError(f"{first} and {second} were tested on different data, so their results cannot be paired.")
-    a_right, b_right = a.predicted == a.labels, b.predicted == b.labels
-    only_a, only_b = a_right & ~b_right, b_right & ~a_right
+    only_a, only_b = a.right & ~b.right, b.right & ~a.right
     differing = int(only_a.sum() + only_b.sum())
     p_value = float(binomtest(int(only_a.sum()), differing).pvalue) if differing else 1.0
-    return Comparison((Side(first, a, only_a), Side(second, b, only_b)), p_value, Path(datasets[0]["folder"]))
+    by_source = p_by_source(a.sources, 1.0 * only_a - only_b) if len(set(a.sources)) < len(a.sources) else None
+    return Comparison(
+        (Side(first, a, only_a), Side(second, b, only_b)), p_value, by_source, Path(datasets[0]["folder"])
+    )
 
 
 def write_comparison(path: Path, comparison: Comparison) -> None:

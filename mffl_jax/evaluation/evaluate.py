@@ -24,6 +24,16 @@ class Predictions:
     names: list[str]
     labels: np.ndarray  # [N]
     probabilities: np.ndarray  # [N, K]
+    sources: list[str]  # examples of one video or camera share one
+
+    def __add__(self, other: "Predictions") -> "Predictions":
+        labels, probabilities = np.r_[self.labels, other.labels], np.r_[self.probabilities, other.probabilities]
+        names, sources = self.names + other.names, self.sources + other.sources
+        return Predictions(self.split, self.classes, names, labels, probabilities, sources)
+
+    @property
+    def right(self) -> np.ndarray:
+        return self.predicted == self.labels
 
     @property
     def predicted(self) -> np.ndarray:
@@ -31,7 +41,7 @@ class Predictions:
 
     @property
     def accuracy(self) -> float:
-        return float((self.predicted == self.labels).mean())
+        return float(self.right.mean())
 
     @property
     def loss(self) -> float:
@@ -59,4 +69,5 @@ def predict_split(classifier: Classifier, dataset: Dataset, split: str, views: i
     for index, by_view in tqdm(results, split, len(mine), leave=False, unit="clip", disable=None):
         probabilities[index] = by_view.mean(axis=0)
     model_labels = np.array([outputs[label] for label in labels])
-    return Predictions(split, classes, names, model_labels, devices.from_all_hosts(probabilities).sum(axis=0))
+    probabilities = devices.from_all_hosts(probabilities).sum(axis=0)
+    return Predictions(split, classes, names, model_labels, probabilities, dataset.sources(split))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mffl_jax.evaluation.analysis import one_against_the_rest
 from mffl_jax.evaluation.evaluate import Predictions
-from mffl_jax.evaluation.metrics import precision_recall
 from mffl_jax.pages import figure
 
 _MOST_POINTS = 200
@@ -27,14 +27,22 @@ def confusion(matrix: np.ndarray, classes: Sequence[str]) -> bytes:
     return png.getvalue()
 
 
-def precision_recall_curves(predictions: Predictions) -> bytes:
-    with figure(png := io.BytesIO(), 4.6, 4) as axes:
-        for label in np.unique(predictions.labels):
-            precision, recall = precision_recall(predictions.labels == label, predictions.probabilities[:, label])
-            name = f"{predictions.classes[label]} (AP {precision @ np.diff(recall, prepend=0):.3f})"
-            axes.step([0, *recall], [precision[0], *precision], where="pre", label=name)
-        axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
-        axes.legend(loc="lower left", frameon=False)
+def score_curves(predictions: Predictions) -> bytes:
+    """ROC, precision against recall, and how often an answer of each confidence is right."""
+    from sklearn import calibration, metrics
+
+    with figure(png := io.BytesIO(), 11, 3.8, panels=3) as (roc, precise, calibrated):
+        for name, truth, scores in one_against_the_rest(predictions):
+            roc.plot(*metrics.roc_curve(truth, scores)[:2], label=name)
+            precision, recall, _ = metrics.precision_recall_curve(truth, scores)
+            precise.step(recall, precision, where="post")
+        confidence = predictions.probabilities.max(axis=1).clip(0, 1)
+        share, confidence = calibration.calibration_curve(predictions.right, confidence, pos_label=True, n_bins=10)
+        calibrated.plot([0, 1], [0, 1], ":", confidence, share, "o-", color="grey")
+        names = [("false alarm rate", "recall"), ("recall", "precision"), ("confidence", "accuracy")]
+        for axes, (x, y) in zip((roc, precise, calibrated), names, strict=True):
+            axes.set(xlabel=x, ylabel=y, xlim=(-0.02, 1.02), ylim=(0, 1.02))
+        roc.legend(loc="lower right", frameon=False)
     return png.getvalue()
 
 

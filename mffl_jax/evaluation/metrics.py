@@ -62,11 +62,3 @@ def wilson_interval(successes: int, trials: int) -> list[float] | None:
     z = NormalDist().inv_cdf(0.975)
     centre, spread = successes + z**2 / 2, z * (successes * (trials - successes) / trials + z**2 / 4) ** 0.5
     return [max((centre - spread) / (trials + z**2), 0.0), min((centre + spread) / (trials + z**2), 1.0)]
-
-
-def precision_recall(is_class: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Precision and recall at each distinct threshold, from the highest down."""
-    order = np.argsort(-scores, kind="stable")
-    last_of_ties = np.flatnonzero(np.diff(scores[order], append=-np.inf))
-    hits = is_class[order].cumsum()[last_of_ties]
-    return hits / (last_of_ties + 1), hits / is_class.sum()

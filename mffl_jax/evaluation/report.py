@@ -1,6 +1,8 @@
 """A report's folder: metrics.json, predictions.csv, the confusion matrix as a picture, and a page to look at."""
 
 import csv
+import functools
+import operator
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,15 +13,16 @@ from mffl_jax import pages
 from mffl_jax.datasets.dataset import Dataset
 from mffl_jax.errors import UserError
 from mffl_jax.evaluation import figures, galleries
+from mffl_jax.evaluation.analysis import analyse
 from mffl_jax.evaluation.diagnosis import diagnose
 from mffl_jax.evaluation.evaluate import Predictions
-from mffl_jax.evaluation.metrics import confusion_matrix, summarize
 from mffl_jax.files import read_json, staged, write_csv, write_json
 from mffl_jax.inference.comparison import SCAN
 from mffl_jax.run_folder import RunFolder
 from mffl_jax.weights.folder import describe_model
 
 FORMAT_VERSION = 2
+_OF_THE_DATA = ("skipped_files", "crossing_copies", "dataset")
 _BY_STILL = (
     "These figures judge each still by the network alone, and call it smoke from ignition on, even where none shows "
     "yet. `mffl score` and `mffl sweep lookout` measure alarms."
@@ -29,20 +32,37 @@ _BY_STILL = (
 def write_report(
     folder: Path, predictions: Predictions, dataset: Dataset, run: RunFolder, warnings: Sequence[str] = ()
 ) -> None:
-    classes = predictions.classes
-    confusion = confusion_matrix(predictions.labels, predictions.predicted, len(classes))
     history = run.read_history()
     steps = [row for row in history if row["split"] == "train"]
     scans = dataset.has_moments and describe_model(run.path)["preprocessing"]["resize"] == SCAN
-    metrics = {
-        "format_version": FORMAT_VERSION,
-        "split": predictions.split,
-        **summarize(confusion, classes),
+    described = {
         "warnings": [*([_BY_STILL] if scans else diagnose(steps, predictions)), *warnings, *dataset.notes],
         "skipped_files": len(dataset.skipped),
         "crossing_copies": len(dataset.crossing_copies),
         "dataset": {"folder": str(dataset.folder), "digest": dataset.digest, "count": sum(dataset.sizes.values())},
     }
+    curves = figures.training_curves({"": history}) if history else None
+    title = f"{run.path.name}: {predictions.split} split"
+    _write(
+        folder, predictions, described, title=title, curves=curves, galleries=galleries.mistakes(predictions, dataset)
+    )
+
+
+def write_pooled_report(folder: Path, title: str, reports: Sequence[Path]) -> None:
+    """One report on the test splits of all the folds, in which every example counts once."""
+    described = {key: value for key, value in read_metrics(reports[0]).items() if key in _OF_THE_DATA}
+    described["dataset"] |= {"folder": "", "digest": " ".join(read_metrics(r)["dataset"]["digest"] for r in reports)}
+    _write(folder, pooled(reports), described | {"warnings": []}, title=title, curves=None, galleries={})
+
+
+def pooled(reports: Sequence[Path]) -> Predictions:
+    return functools.reduce(operator.add, map(read_predictions, reports))
+
+
+def _write(folder: Path, predictions: Predictions, described: dict[str, Any], **page: Any) -> None:
+    classes = predictions.classes
+    metrics = {"format_version": FORMAT_VERSION, "split": predictions.split, **analyse(predictions), **described}
+    metrics["sources"] = predictions.sources if metrics["per_source"] else []  # in the order of predictions.csv
     rows = zip(predictions.names, predictions.labels, predictions.predicted, predictions.probabilities, strict=True)
     with staged(folder) as partial:
         write_json(partial / "metrics.json", metrics)
@@ -53,24 +73,18 @@ def write_report(
                 *([name, classes[label], classes[predicted], *p] for name, label, predicted, p in rows),
             ],
         )
-        (partial / "confusion.png").write_bytes(picture := figures.confusion(confusion, classes))
+        (partial / "confusion.png").write_bytes(picture := figures.confusion(np.array(metrics["confusion"]), classes))
+        curves = figures.score_curves(predictions)
         pages.write_page(
-            partial / "report.html",
-            "run",
-            title=f"{run.path.name}: {predictions.split} split",
-            metrics=metrics,
-            confusion=picture,
-            curves=figures.training_curves({"": history}) if history else None,
-            precision_recall=figures.precision_recall_curves(predictions),
-            galleries=galleries.mistakes(predictions, dataset),
+            partial / "report.html", "run", metrics=metrics, confusion=picture, score_curves=curves, **page
         )
 
 
 def scalar_metrics() -> list[str]:
     """The keys of metrics.json that hold a rate."""
-    return [
-        key for key, value in summarize(np.eye(2, dtype=int), ("normal", "fire")).items() if isinstance(value, float)
-    ]
+    names = ["a", "b"]
+    example = analyse(Predictions("", ("normal", "fire"), names, np.arange(2), np.eye(2), names))
+    return [key for key, value in example.items() if isinstance(value, float)]
 
 
 def report_folder(run: RunFolder, split: str, dataset: Dataset) -> Path:
@@ -88,11 +102,16 @@ def has_report(folder: Path) -> bool:
 def read_metrics(folder: Path) -> dict[str, Any]:
     if not has_report(folder):
         raise UserError(f"There is no report in {folder}. `mffl train` and `mffl eval` write one.")
-    return read_json(folder / "metrics.json", FORMAT_VERSION)
+    metrics = read_json(folder / "metrics.json", FORMAT_VERSION)
+    # A report of format 1 lacks some metrics, but has the probabilities that they come from.
+    return metrics if "per_source" in metrics else metrics | analyse(_read_predictions(folder, metrics))
 
 
 def read_predictions(folder: Path) -> Predictions:
-    metrics = read_metrics(folder)
+    return _read_predictions(folder, read_metrics(folder))
+
+
+def _read_predictions(folder: Path, metrics: dict[str, Any]) -> Predictions:
     with (folder / "predictions.csv").open(encoding="utf-8", newline="") as file:
         rows = list(csv.reader(file))[1:]
     classes = tuple(metrics["classes"])
@@ -106,4 +125,5 @@ def read_predictions(folder: Path) -> Predictions:
         probabilities = probabilities.reshape(metrics["count"], len(classes))
     except (KeyError, IndexError, ValueError) as error:
         raise UserError(f"{folder / 'predictions.csv'} has been changed. `mffl eval` writes it again.") from error
-    return Predictions(metrics["split"], classes, [row[0] for row in rows], labels, probabilities)
+    names = [row[0] for row in rows]
+    return Predictions(metrics["split"], classes, names, labels, probabilities, metrics.get("sources") or names)

@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 from ml_collections import ConfigDict
 
-from mffl_jax.config import did_you_mean, load_config, load_definition, load_stored_config
+from mffl_jax.config import as_flags, did_you_mean, load_config, load_definition, load_stored_config
 from mffl_jax.datasets.dataset import check_fold, format_one_digest
 from mffl_jax.errors import UserError
 from mffl_jax.evaluation.report import scalar_metrics
@@ -53,7 +53,8 @@ def plan(name: str, workdir: Path, overrides: Sequence[str] = (), seeds: int | N
         raise UserError(
             f"No row has {only!r} in its label. The rows are: {'; '.join(row.label for row in sweep.rows)}."
         )
-    if len({row.config for row in rows}) > 1 and any(o.startswith("--config.data.source") for o in overrides):
+    datasets = {load_config(config).data.name for config in {row.config or sweep.config for row in rows}}
+    if len(datasets) > 1 and any(o.startswith("--config.data.source") for o in overrides):
         raise UserError("This sweep spans several datasets, so one data.source cannot serve. Choose one with --only.")
 
     # Found by their settings, since a release that adds a config field names its runs anew.
@@ -66,9 +67,12 @@ def plan(name: str, workdir: Path, overrides: Sequence[str] = (), seeds: int | N
         kept[_data_key(config)] += format_one_digest(folder.status)
 
     def runs_of(row: Row) -> list[Run]:
-        settings = [f"--config.{field}={value}" for field, value in (row.overrides or {}).items()]
+        settings = as_flags(row.overrides or {})
         runs = []
-        for fold in sweep.folds or [0]:
+        base = load_config(row.config or sweep.config, [*settings, *overrides])
+        names_fold = any(flag.startswith("--config.data.fold=") for flag in (*settings, *overrides))
+        every_fold = range(1, 1 if names_fold else base.data.folds + 1)
+        for fold in every_fold or sweep.folds or [0]:
             for offset in range(seeds or sweep.seeds):
                 config = load_config(row.config or sweep.config, [*settings, *overrides])
                 config.seed, config.data.fold = config.seed + offset, fold or config.data.fold
@@ -84,6 +88,11 @@ def plan(name: str, workdir: Path, overrides: Sequence[str] = (), seeds: int | N
     # Other overrides or rows give another table, which must not replace this one.
     variant = f"-{_digest((sorted(overrides), only, seeds))[:6]}" if overrides or only or seeds else ""
     return Plan(sweep, planned, overrides, workdir / "tables" / f"{Path(name).stem}{variant}")
+
+
+def by_seed(runs: Sequence[Run]) -> list[list[Run]]:
+    """Each seed's folds."""
+    return [[run for run in runs if run.config.seed == seed] for seed in sorted({run.config.seed for run in runs})]
 
 
 def run_all(planned: Plan) -> dict[Path, str]:

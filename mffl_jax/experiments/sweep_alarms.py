@@ -1,7 +1,6 @@
 """A sweep's alarm figures: each run's lookout watches its test sites, still by still."""
 
 import functools
-import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +17,7 @@ from mffl_jax.detection.lookout import Lookout
 from mffl_jax.detection.results import Result
 from mffl_jax.detection.second_look import SecondLook
 from mffl_jax.detection.windows import Window
-from mffl_jax.experiments.sweep import Run
+from mffl_jax.experiments.sweep import Run, by_seed
 from mffl_jax.files import read_json, with_tuples, write_json
 from mffl_jax.inference.classifier import Classifier
 from mffl_jax.media.frames import Frame
@@ -35,8 +34,7 @@ _STORED = ("source", "start", "end", "time", "label", "probabilities", "score", 
 
 
 def alarm_cells(runs: Sequence[Run], second_look: bool) -> dict[str, str]:
-    by_seed = itertools.groupby(sorted(runs, key=lambda run: run.config.seed), lambda run: run.config.seed)
-    outcomes = [across_folds([watched(run.folder, second_look) for run in own])[0] for _, own in by_seed]
+    outcomes = [across_folds([watched(run.folder, second_look) for run in own])[0] for own in by_seed(runs)]
     cells = ["", "", ""]
     if outcomes:
         found, minutes, false = (

@@ -12,7 +12,7 @@ from mffl_jax import pages
 from mffl_jax.datasets.dataset import Dataset
 from mffl_jax.evaluation import figures, galleries
 from mffl_jax.evaluation.report import read_metrics, read_predictions
-from mffl_jax.experiments import sweep_alarms
+from mffl_jax.experiments import sweep_alarms, sweep_folds
 from mffl_jax.experiments.sweep import Plan, Run
 from mffl_jax.experiments.sweep_definition import Row
 from mffl_jax.files import write_csv, write_text
@@ -38,6 +38,7 @@ def write_tables(planned: Plan, failures: Mapping[Path, str]) -> str:
     shown = [(row, runs[0]) for row, runs in done if runs]
     histories = {row.label: run.folder.read_history() for row, run in shown}
     folder = planned.folder
+    sweep_folds.write_reports(planned, done)
     write_csv(folder / "table.csv", [*table, [], *([note] for note in notes)])
     write_text(folder / "table.md", markdown + "\n")
     write_text(folder / "table.tex", _latex(planned.sweep.title, table, notes))
@@ -64,13 +65,16 @@ def _table(planned: Plan, done: Sequence[tuple[Row, list[Run]]]) -> list[list[st
             cells["Parameters (M)"] = f"{count_parameters(shapes) / 1e6:.2f}" if shapes else ""
             cells["Parameters (M), paper"] = str(row.paper_parameters or "")
         if sweep.choose_by_validation:
-            cells["Validation accuracy"] = _spread([score[0] for score in _validation_scores(runs)])
+            cells["Validation " + (wanted[0].config.train.select_by if wanted else "accuracy")] = _spread(
+                [score[0] for score in _validation_scores(runs)]
+            )
         cells |= sweep_alarms.alarm_cells(runs, row.second_look) if sweep.alarms else {}
         metrics = [read_metrics(run.folder.report()) for run in runs]
         for index, (heading, key) in enumerate(sweep.columns.items()):
             cells[heading] = _spread([one[key] for one in metrics if one[key] is not None])
             if any(len(other.paper) > index for other in sweep.rows):
                 cells[f"{heading}, paper"] = str(row.paper[index]) if index < len(row.paper) else ""
+        cells |= sweep_folds.cells(runs, wanted, done[0][1]) if sweep_folds.is_pooled(planned) else {}
         for heading, cell in cells.items():
             columns.setdefault(heading, []).append(cell)
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
@@ -80,6 +84,7 @@ def _notes(planned: Plan, done: Sequence[tuple[Row, list[Run]]], failures: Mappi
     splits = sorted({run.folder.report().name for _, runs in done for run in runs}) or ["test"]
     notes = [f"In percent, on the {' or '.join(splits)} split: the mean ± the sample standard deviation over the runs."]
     notes = notes * bool(planned.sweep.columns) + [sweep_alarms.NOTE] * planned.sweep.alarms
+    notes += [sweep_folds.NOTE] * sweep_folds.is_pooled(planned)
     if any(row.overrides is None for row, _ in done):
         notes.append("† Not implemented here: the figures are the paper's alone.")
     if planned.overrides:
@@ -134,6 +139,6 @@ def _details(row: Row, run: Run) -> dict[str, Any]:
         "run": run.label,
         "metrics": metrics,
         "confusion": figures.confusion(np.array(metrics["confusion"]), predictions.classes),
-        "precision_recall": figures.precision_recall_curves(predictions),
+        "score_curves": figures.score_curves(predictions),
         "galleries": galleries.mistakes(predictions, Dataset.if_present(Path(metrics["dataset"]["folder"]))),
     }

@@ -1,4 +1,4 @@
-"""The lookout that comes in the package, as one safetensors file."""
+"""The models that have a name: the default one, and the lookout, which is one safetensors file in the package."""
 
 import json
 from pathlib import Path
@@ -8,15 +8,18 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from mffl_jax.weights.folder import Model, load_model, model_in
+from mffl_jax.weights.prompt_model import prompt_model, read_prompts
 from mffl_jax.weights.spec import ModelSpec
 
 LOOKOUT = Path(__file__).with_name("lookout.safetensors")  # `python -m fitting.lookout` makes it
 
 
 def open_model(name: str | Path, trust_code: bool = False) -> Model:
-    """A run or a model folder; or "lookout", unless that is one."""
-    if str(name) != "lookout" or model_in(Path(name)):
+    """A run or a model folder; or "default" or "lookout", unless that is one."""
+    if str(name) not in ("default", "lookout") or model_in(Path(name)):
         return load_model(name, trust_code)
+    if str(name) == "default":
+        return prompt_model(read_prompts())
     with safetensors.safe_open(LOOKOUT, "numpy") as file:
         spec = ModelSpec.from_json(json.loads(file.metadata()["model"]))
     return Model(spec, unflatten_dict(safetensors.numpy.load_file(LOOKOUT), sep="/"))

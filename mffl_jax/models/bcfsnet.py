@@ -16,7 +16,7 @@ class Halve(nn.Module):
     """2x2 max-pooling at stride 2."""
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return nn.max_pool(x, (2, 2), (2, 2))
+        return nn.max_pool(x, window_shape=(2, 2), strides=(2, 2))
 
 
 class ConvNorm(nn.Module):

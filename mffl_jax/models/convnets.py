@@ -31,7 +31,7 @@ class ResNet18(ImageNetwork):
             x = DFM(32, dtype=self.dtype, name="dfm")(x, train)
         else:
             x = ConvNorm(64, 7, self.dtype, stride=2, name="stem")(x, train)
-        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        x = nn.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
         for block, features in enumerate((64, 64, 128, 128, 256, 256, 512, 512)):
             stride = 1 if features == x.shape[-1] else 2
             x = ResidualBlock(features, stride, self.dtype, name=f"block_{block}")(x, train)

@@ -25,7 +25,7 @@ INPUT_SCALINGS = {
 
 
 def scale_pixels(clips: jax.Array, input_scaling: str) -> jax.Array:
-    mean, deviation = jnp.array(INPUT_SCALINGS[input_scaling])
+    mean, deviation = map(jnp.array, INPUT_SCALINGS[input_scaling])
     return (clips / 255 - mean) / deviation
 
 

@@ -94,7 +94,7 @@ class PromptHead(nn.Module):
 
 def either(by_scene: jax.Array, by_patches: jax.Array, calibration: jax.Array) -> jax.Array:
     """Adds the odds of two judges, each under its own temperature and offset, so that neither can silence the other."""
-    scene_slope, scene_offset, patch_slope, patch_offset = calibration
+    scene_slope, scene_offset, patch_slope, patch_offset = jnp.split(calibration, 4)
     return jnp.logaddexp(scene_slope * by_scene + scene_offset, patch_slope * by_patches + patch_offset)
 
 

@@ -24,7 +24,7 @@ from mffl_jax.datasets.pipeline import STOP_SIGNALS, Share, training_batches, wo
 from mffl_jax.errors import UserError
 from mffl_jax.evaluation.evaluate import classifier_for, predict_split
 from mffl_jax.evaluation.report import has_report, read_metrics, write_report
-from mffl_jax.evaluation.seen import check_unseen, provenance_after
+from mffl_jax.evaluation.seen import check_unseen
 from mffl_jax.files import check_homes, local_path, remove
 from mffl_jax.inference.classifier import Classifier
 from mffl_jax.inference.comparison import SCAN
@@ -35,6 +35,7 @@ from mffl_jax.run_folder import RunFolder
 from mffl_jax.training import checkpoints, claim
 from mffl_jax.training.contract import check_own_modules
 from mffl_jax.training.history import History
+from mffl_jax.training.selection import Selection
 from mffl_jax.training.start import model_spec, starting_model
 from mffl_jax.training.step import (
     Metrics,
@@ -45,7 +46,7 @@ from mffl_jax.training.step import (
     make_train_step,
     training_runtime,
 )
-from mffl_jax.weights.folder import Model, describe_model, load_weights, model_in, provenance_in, save_model
+from mffl_jax.weights.folder import Model, load_weights
 from mffl_jax.weights.pretrained import pretrained_provenance
 from mffl_jax.weights.spec import ModelSpec
 
@@ -69,7 +70,7 @@ def train(config: ConfigDict, workdir: Path, kept: Collection[str] = ()) -> tupl
     with claim.locked(run):
         claim.check_config(run, config)
         dataset = open_dataset(config.data, format_one_digest(run.status) if run.has_progress else kept)
-        _check_trainable(dataset, config.data)
+        _check_trainable(dataset, config)
         if not run.has_progress and "test" in dataset.sizes:
             for warning in check_unseen(
                 config.init.weights, pretrained_provenance(config.init.weights), dataset, "test"
@@ -100,9 +101,11 @@ def train(config: ConfigDict, workdir: Path, kept: Collection[str] = ()) -> tupl
         return report, metrics
 
 
-def _check_trainable(dataset: Dataset, data: ConfigDict) -> None:
-    if data.resize == SCAN:
-        check_crops(dataset, data.augment)
+def _check_trainable(dataset: Dataset, config: ConfigDict) -> None:
+    if "validation" not in dataset.sizes and (config.train.patience or config.train.select_by != "accuracy"):
+        _log.warning("With no validation split, train.patience and train.select_by do nothing: the last model is kept.")
+    if config.data.resize == SCAN:
+        check_crops(dataset, config.data.augment)
     elif len(dataset.classes) < 2 or set(dataset.counts.get("train", ())) != set(dataset.classes):
         raise UserError(
             f"Training needs two classes or more, each with training examples. The dataset has {dataset.counts}."
@@ -115,7 +118,7 @@ def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
     start, total, mesh = int(state.step), config.train.epochs * per_epoch, devices.data_mesh()
     runtime = training_runtime(spec, config, mesh)
     train_step, state = make_train_step(spec, config, per_epoch, runtime), devices.replicate(state, mesh)
-    selection = _Selection(Model(spec, devices.local_copy(state.variables)), config, dataset, run, resumed=start > 0)
+    selection = Selection(Model(spec, devices.local_copy(state.variables)), config, dataset, run, resumed=start > 0)
     _log.info(
         "%s with %s parameters on %d x %s: steps %d to %d",
         *(spec.architecture, f"{models.count_parameters(state.variables):,}", mesh.size),
@@ -148,6 +151,9 @@ def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
             if step % per_epoch == 0:
                 settle(lag=0)
                 history.add_epoch(step, step // per_epoch, selection.consider(state, step, last=step == total))
+                if 0 < config.train.patience * per_epoch <= step - selection.step and "validation" in dataset.sizes:
+                    _log.info("Stopping early: the best model is still that of epoch %d.", selection.step // per_epoch)
+                    break
             due = time.monotonic() - saved_at >= 60 * config.train.checkpoint_minutes
             stop = max(signals, default=0)
             if jax.process_count() > 1:
@@ -170,7 +176,7 @@ def _resume_or_start(config: ConfigDict, dataset: Dataset, run: RunFolder) -> tu
     if saved := checkpoints.load_newest(run):
         spec, stored = saved
         spec = dataclasses.replace(spec, code=read_own_code(config))
-        return spec, serialization.from_state_dict(initial_state(stored, config.train), stored)
+        return spec, serialization.from_state_dict(initial_state(stored, config.train), {"average": {}} | stored)
     model = starting_model(config, dataset.classes)
     if config.train.freeze_trunk and config.init.weights == "none":
         raise UserError("train.freeze_trunk would freeze random weights. Set init.weights too.")
@@ -185,42 +191,12 @@ def _batches(config: ConfigDict, dataset: Dataset, steps: range, mesh: jax.shard
     size, share = config.train.batch_size, Share(jax.process_index(), jax.process_count())
     workers = worker_count(config.data, size // share.count, devices.on_accelerator())
     with (
-        closing(training_batches(dataset, config.data, size, steps, config.seed, workers, share)) as host,
+        closing(
+            training_batches(dataset, config.data, size, steps, config.seed, workers, share, config.train.balance)
+        ) as host,
         one_ahead(devices.shard(batch, mesh) for batch in host) as batches,
     ):
         yield batches
-
-
-class _Selection:
-    """Keeps the model with the best validation accuracy, or without a validation split the last."""
-
-    def __init__(self, model: Model, config: ConfigDict, dataset: Dataset, run: RunFolder, resumed: bool) -> None:
-        self._dataset, self._run = dataset, run
-        self.classifier = classifier_for(model, config)
-        self._best: list[float] = []
-        # The score is stored with the model, so that the two cannot disagree after a crash.
-        if resumed and model_in(run.path):
-            notes = describe_model(run.path)["notes"]
-            # The weights that the run began from may have moved since.
-            self._best, inherited = notes["score"], provenance_in(notes)
-        else:
-            inherited = pretrained_provenance(config.init.weights)
-        self._provenance = provenance_after(dataset, inherited)
-
-    def consider(self, state: TrainState, step: int, last: bool) -> dict[str, float] | None:
-        variables, validation, score = devices.local_copy(state.variables), None, []
-        if "validation" in self._dataset.sizes:
-            self.classifier.use(variables)
-            predictions = predict_split(self.classifier, self._dataset, "validation", views=1)
-            validation = {"accuracy": predictions.accuracy, "loss": predictions.loss}
-            # Small validation sets tie often, and then the loss decides.
-            score = [predictions.accuracy, -predictions.loss]
-        if score > self._best or (last and not validation):
-            self._best = score
-            if devices.is_primary():
-                model = Model(self.classifier.spec, variables, self._provenance)
-                save_model(self._run.model, model, {"step": step, "score": score})
-        return validation
 
 
 def _checked(step: int, on_device: Metrics, run: RunFolder) -> dict[str, float]:

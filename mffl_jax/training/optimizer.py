@@ -1,5 +1,6 @@
 """AdamW and its schedule, as MMAction2 ran them for the paper."""
 
+import re
 from typing import Any
 
 import jax
@@ -7,6 +8,9 @@ import jax.numpy as jnp
 import optax
 from flax.traverse_util import path_aware_map
 from ml_collections import ConfigDict
+
+from mffl_jax.errors import UserError
+from mffl_jax.training.start import is_trunk
 
 
 def rate_schedule(train: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
@@ -22,6 +26,16 @@ def rate_schedule(train: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
         return peak * (floor + (1 - floor) * jnp.where(step < warmup, rising, falling))
 
     return rate
+
+
+def rate_shares(params: Any, decay: float) -> dict[str, float]:
+    """Of the rate, by module. New layers take all of it, the top block `decay`, and so on down to the embedding."""
+    blocks = {name: int(found[1]) for name in params if (found := re.fullmatch(r"(?:attention|mlp)_(\d+)", name))}
+    if not blocks:
+        raise UserError("train.layer_decay is for a ViT's numbered blocks, and this network has none.")
+    depth = max(blocks.values()) + 1
+    below_top = {name: depth - block for name, block in blocks.items()} | {"embedding": depth + 1}
+    return {name: decay ** below_top.get(name, int(is_trunk(name))) for name in params}
 
 
 def adamw_direction(weight_decay: float) -> optax.GradientTransformation:

@@ -20,7 +20,7 @@ from mffl_jax.own_config import model_settings, read_own_code
 from mffl_jax.weights.folder import Model
 from mffl_jax.weights.positions import with_positions_for
 from mffl_jax.weights.pretrained import load_pretrained, names_a_vit, weights_for
-from mffl_jax.weights.prompt_model import prompt_model, read_prompts
+from mffl_jax.weights.prompt_model import prompt_model, prompts_alone, read_prompts
 from mffl_jax.weights.spec import ModelSpec, Variables
 
 _log = logging.getLogger(__name__)
@@ -122,7 +122,7 @@ def _source(config: ConfigDict, classes: tuple[str, ...]) -> Model | None:
     if config.init.prompts and config.init.weights == "clip":
         prompts = read_prompts(config.init.prompts)
         if classes[0] == "normal" and set(classes) <= set(prompts):
-            return prompt_model({name: prompts[name] for name in classes})
+            return (prompt_model if config.init.finder else prompts_alone)({name: prompts[name] for name in classes})
         _log.info(
             "The prompts are for %s, not for this dataset's classes, so the head starts fresh.",
             ", ".join(prompts),

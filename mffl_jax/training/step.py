@@ -1,5 +1,6 @@
 """One training step, written for the whole batch and sharded over it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,12 +21,14 @@ from mffl_jax.inference.comparison import SCAN
 from mffl_jax.inference.maps import clip_logits
 from mffl_jax.models.fast import switch
 from mffl_jax.models.fast.runtime import Runtime
-from mffl_jax.training.optimizer import adamw_direction, global_norm, rate_schedule
+from mffl_jax.training.optimizer import adamw_direction, global_norm, rate_schedule, rate_shares
 from mffl_jax.training.start import is_trunk
 from mffl_jax.weights.spec import ModelSpec, Variables
 
 _FIRST_LOSS_SCALE, _LARGEST_LOSS_SCALE = 2.0**14, 2.0**24
 _STEPS_TO_DOUBLE_THE_SCALE = 2000
+
+_PARTS = ("params", "batch_stats")
 
 Metrics = dict[str, jax.Array]
 
@@ -36,6 +39,7 @@ class TrainState(flax.struct.PyTreeNode):
     batch_stats: Any
     optimizer: Any
     loss_scale: Any  # used in float16 only
+    average: Any = flax.struct.field(default_factory=dict)  # of the variables, with train.ema
 
     @property
     def variables(self) -> Variables:
@@ -51,6 +55,9 @@ def initial_state(variables: Variables, train: ConfigDict) -> TrainState:
         batch_stats=variables.get("batch_stats", {}),
         optimizer=jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), moments),
         loss_scale=np.array(_FIRST_LOSS_SCALE, np.float32),
+        average=jax.tree.map(
+            np.array, {part: variables[part] for part in _PARTS if variables.get(part)} if train.ema else {}
+        ),
     )
 
 
@@ -84,6 +91,10 @@ def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, r
     network, scaled = spec.network(runtime.dtype), runtime.dtype == jnp.float16
     direction, schedule = adamw_direction(train.weight_decay), rate_schedule(train, steps_per_epoch)
 
+    if hasattr(network, "loss") and train.label_smoothing:
+        raise UserError("This network has a loss of its own, so train.label_smoothing would have no effect.")
+    loss_of = getattr(network, "loss", functools.partial(_cross_entropy, smoothing=train.label_smoothing))
+
     def step(state: TrainState, batch: dict[str, jax.Array]) -> tuple[TrainState, Metrics]:
         scale = state.loss_scale if scaled else 1.0
         trainable = _trainable(state.params, train)
@@ -93,7 +104,7 @@ def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, r
             # Flax draws any other stream, such as "dropout", from this one.
             options = {"rngs": {"params": key}, "mutable": ["batch_stats", "metrics"]}
             logits, changed = switch.apply(runtime, network, variables, part["clips"], True, training=True, **options)
-            value = getattr(network, "loss", _cross_entropy)(logits.astype(jnp.float32), part)
+            value = loss_of(logits.astype(jnp.float32), part)
             metrics = {path[-1]: jnp.mean(sown[0]) for path, sown in flatten_dict(changed.get("metrics", {})).items()}
             metrics |= {"loss": value, "accuracy": (clip_logits(logits).argmax(-1) == part["labels"]).mean()}
             return value * scale, (changed["batch_stats"], metrics)
@@ -106,8 +117,15 @@ def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, r
         norm, rate = global_norm(grads) / scale, schedule(state.step)
         shrink = jnp.minimum(1, train.clip_norm / (norm + 1e-6)) if train.clip_norm else 1.0
         updates, optimizer = direction.update(optax.tree.scale(shrink / scale, grads), state.optimizer, trainable)
+        if train.layer_decay != 1:
+            shares = rate_shares(state.params, train.layer_decay)
+            updates = {name: optax.tree.scale(shares[name], update) for name, update in updates.items()}
         params = state.params | optax.tree.add_scale(trainable, -rate, updates)
         new = state.replace(params=params, batch_stats=batch_stats, optimizer=optimizer)
+        if train.ema:
+            # The decay rises to its value, or a short run's average would be little but its start.
+            decay = jnp.minimum(train.ema, (1 + state.step) / (10 + state.step))
+            new = new.replace(average=optax.incremental_update(new.variables, state.average, 1 - decay))
         metrics |= {"gradient_norm": norm, "learning_rate": rate}
         if scaled:
             new = _skip_overflow(state, new, jnp.isfinite(norm))
@@ -118,9 +136,10 @@ def make_train_step(spec: ModelSpec, config: ConfigDict, steps_per_epoch: int, r
     return devices.compile_sharded(step, runtime.mesh, devices.REPLICATED, donate=True)
 
 
-def _cross_entropy(logits: jax.Array, batch: dict[str, jax.Array]) -> jax.Array:
+def _cross_entropy(logits: jax.Array, batch: dict[str, jax.Array], smoothing: float) -> jax.Array:
     """For a network with no `loss` of its own."""
-    return optax.softmax_cross_entropy_with_integer_labels(clip_logits(logits), batch["labels"]).mean()
+    targets = optax.smooth_labels(jax.nn.one_hot(batch["labels"], logits.shape[-1]), smoothing)
+    return optax.softmax_cross_entropy(clip_logits(logits), targets).mean()
 
 
 def _trainable(params: Any, train: ConfigDict) -> Any:

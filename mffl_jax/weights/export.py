@@ -18,6 +18,7 @@ from mffl_jax.weights.folder import Model
 from mffl_jax.weights.torch_names import to_torch
 
 _log = logging.getLogger(__name__)
+_OPSET = 21
 
 
 def export_pytorch(model: Model, path: Path) -> None:
@@ -49,3 +50,28 @@ def export_stablehlo(model: Model, path: Path) -> None:
         ) from error
     with staged(path) as partial:
         partial.write_bytes(exported.serialize())
+
+
+def export_onnx(model: Model, path: Path) -> None:
+    """The network as written, from `clips`, uint8 [any batch, T, size, size, 3], to `logits`."""
+    try:
+        import onnx
+        from jax2onnx import to_onnx
+    except ImportError as error:
+        raise UserError("ONNX export needs the extra [onnx]: pip install 'mffl-jax[onnx]'.") from error
+    network, one = model.spec.network(), model.spec.clips(1)
+    try:
+        graph = to_onnx(
+            lambda clips: network.apply(model.variables, clips, False),
+            [jax.ShapeDtypeStruct(("batch", *one.shape[1:]), one.dtype)],
+            model_name=model.spec.architecture,
+            opset=_OPSET,
+            input_names=["clips"],
+            output_names=["logits"],
+        )
+    except Exception as error:
+        raise UserError(f"jax2onnx cannot convert this network: {error!r:.300}. Try --format stablehlo.") from error
+    described = model.spec.to_json()
+    onnx.helper.set_model_props(graph, {key: json.dumps(described[key]) for key in ("classes", "preprocessing")})
+    with staged(path) as partial:
+        partial.write_bytes(graph.SerializeToString())
