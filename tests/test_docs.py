@@ -14,7 +14,8 @@ PAGES = ["training", "own-models", "datasets", "weights", "prediction", "api", "
 
 def test_the_examples_run_and_the_demo_needs_mffl(tmp_path):
     assert {page.stem for page in ROOT.glob("docs/*.md") if " tested\n" in page.read_text()} <= set(PAGES)
-    environment = {name: value for name, value in os.environ.items() if name not in ("MFFL_CACHE_DIR", "TFDS_DATA_DIR")}
+    ours = ("MFFL_CACHE_DIR", "TFDS_DATA_DIR", "XLA_FLAGS")
+    environment = {name: value for name, value in os.environ.items() if name not in ours}
     environment |= {"HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for page in PAGES:
         for language, code in re.findall(r"```(\w+) tested\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S):

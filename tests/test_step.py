@@ -198,7 +198,7 @@ def test_a_run_takes_the_trunk_of_other_weights_and_refuses_a_misfit(tmp_path):
     )
     for setting, message in (
         ("model.depth=3", "attention_2/.* is missing"),
-        ("data.size=24", "embedding/positions is"),
+        ("model.width=48", "embedding/.* is .*, not"),
     ):
         with pytest.raises(UserError, match=message):
             starting_model(configured("fsvr", f"init.weights={tmp_path / 'm'}", setting), CLASSES)

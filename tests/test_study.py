@@ -178,8 +178,7 @@ import tensorflow_datasets as tfds, tfds_builders
 for name in ("fsvr", "lfvr", "bowfire", "outdoor_fire", "fire_smoke", "figlib", "folder"):
     info = tfds.builder(name, data_dir="empty").info
     assert info.description and (info.citation or name == "folder") and info.supervised_keys == ("original", "label")
-offline = {"download_config": tfds.download.DownloadConfig(try_download_gcs=False)}
-splits = tfds.data_source("fsvr", data_dir=".", download_and_prepare_kwargs=offline)
+splits = tfds.data_source("fsvr", data_dir=".")
 assert {name: len(split) for name, split in splits.items()} == {"train": 12, "validation": 3, "test": 7}
 names = tfds.builder("fsvr", data_dir=".").info.features["label"].names
 for example in (splits["train"][0], splits["test"][0]):

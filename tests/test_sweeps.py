@@ -24,7 +24,7 @@ def millions(run):
 def test_every_row_loads_and_builds_its_own_model(name):
     rows = [(row, runs) for row, runs in plan(name, Path("unused")).runs if runs]
     assert all(millions(runs[0]) > 0 for _, runs in rows)
-    folders = [run.folder.path for _, runs in rows for run in runs]
+    folders = [(run.folder.path, row.second_look) for row, runs in rows for run in runs]
     assert len(set(folders)) == len(folders) > 1
 
 
@@ -40,4 +40,4 @@ def test_tables_share_their_runs():
     assert folders("mfflnet_table4") < folders("mfflnet_table7")
     assert len(folders("mfflnet_table4") & folders("mfflnet_table6") & folders("recipes")) == 3
     assert len(folders("bcfsnet_table2") & folders("bcfsnet_table6") & folders("bcfsnet_figures8_9")) == 3
-    assert len(folders("mfflnet_table8")) == 2 * 3
+    assert len(folders("mfflnet_table8")) == 5 * 3
