@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from mffl_jax.errors import UserError, redact
-from mffl_jax.media.process import configure_opencv
+from mffl_jax.media.process import configure_opencv, keep_freed_memory
 
 # Each is a module of mffl_jax.cli with add_arguments(parser) and run(args).
 COMMANDS = {
@@ -32,6 +32,7 @@ COMMANDS = {
     "check": "Compare every fast form with the model as written, on this device",
     "benchmark": "Measure speed and memory on this machine",
 }
+_TRAINING = ("train", "sweep", "benchmark")
 _USER_ERROR, _INTERRUPTED = 2, 130
 
 
@@ -70,6 +71,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary}.")
         if arguments[:1] == [name]:
+            if name in _TRAINING:
+                keep_freed_memory()
             module = importlib.import_module(f"mffl_jax.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)

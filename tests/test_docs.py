@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.support import ROOT
 
-PAGES = ["training", "own-models", "datasets", "weights", "prediction", "api", "papers"]
+PAGES = ["training", "own-models", "datasets", "weights", "prediction", "api", "papers", "study"]
 
 
 def test_the_examples_run_and_the_demo_needs_mffl(tmp_path):
@@ -31,6 +31,17 @@ def test_the_examples_run_and_the_demo_needs_mffl(tmp_path):
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
+            path = page.parent / (target or page.name)
+            assert path.exists(), f"{page.name}: {target}"
+            if anchor and path.suffix == ".md":
+                headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.M)
+                assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings], (page, anchor)
+
+
+def test_each_equation_links_to_its_own_line():
+    links = re.findall(r"\[([^]]+)\]\(\.\./([^)#]+)#L(\d+)\)", (ROOT / "docs/networks.md").read_text())
+    assert len(links) == 13
+    for number, file, line in links:
+        assert (ROOT / file).read_text().splitlines()[int(line) - 1].endswith(f"# eq. {number}")

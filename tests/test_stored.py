@@ -13,6 +13,7 @@ from mffl_jax.datasets.dataset import open_dataset
 from mffl_jax.errors import UserError
 from mffl_jax.evaluation.report import read_metrics, read_predictions
 from mffl_jax.experiments.sweep import plan
+from mffl_jax.monitoring.event_store import Store
 from mffl_jax.run_folder import RunFolder
 from tests import first_format
 from tests.support import ROOT
@@ -38,6 +39,24 @@ SETTINGS = [
 ]
 
 
+FIRST = pytest.mark.parametrize("run", [ROOT / "tests/stored/0.1.0"], indirect=True, ids=["0.1.0"])
+
+
+@pytest.mark.parametrize("run", [ROOT / "tests/stored/0.2.0"], indirect=True, ids=["0.2.0"])
+def test_a_stored_average_resumes_and_stored_events_still_wait(run, mffl):
+    """The run's last checkpoint was removed, so its last step is taken again."""
+    folder = RunFolder(run)
+    losses, stored = [row["loss"] for row in folder.read_history()], read_predictions(folder.report())
+    folder.set_status(finished=False)
+    settings = [*SETTINGS, "--config.train.ema=0.9", "--config.model.dropout=0"]
+    code, _, err = mffl("train", "--config", "demo", *settings, "--workdir", folder.path)
+    assert code == 0 and "steps 5 to 6" in err
+    assert [row["loss"] for row in folder.read_history()] == pytest.approx(losses, 1e-4)
+    np.testing.assert_allclose(read_predictions(folder.report()).probabilities, stored.probabilities, atol=1e-4)
+    assert Store(run.with_name("state")).waiting("a receiver") == [{"event": "offline", "id": "1", "source": "yard"}]
+
+
+@FIRST
 def test_a_stored_checkpoint_takes_its_last_step_as_its_release_did(run, mffl):
     (run / "run.json").write_text((run / "run.json").read_text().replace("true", "false"))
     assert (
@@ -52,6 +71,7 @@ def test_a_stored_checkpoint_takes_its_last_step_as_its_release_did(run, mffl):
     assert [row["loss"] for row in RunFolder(run).read_history()[-2:]] == pytest.approx([1.1180503, 1.0971107], 1e-5)
 
 
+@FIRST
 def test_a_sweep_finds_its_stored_run_whatever_the_runs_name(run, mffl, tmp_path):
     shutil.copytree(run, stored := tmp_path / "sweeps/runs/folder-mfflnet-seed220-0123456789")
     _, out, _ = mffl("sweep", "demo", *SETTINGS, "--only", "MFConv3D", "--workdir", tmp_path / "sweeps", "--dry-run")
@@ -80,6 +100,7 @@ def test_a_source_is_labelled_and_split_again_as_its_run_found_it(make, tmp_path
         assert open_dataset(data).digest != digest
 
 
+@FIRST
 def test_a_stored_run_keeps_a_split_that_leaks_and_so_does_the_rest_of_its_sweep(run, mffl, tmp_path):
     source, digest = first_format.mirrored(tmp_path / "source"), first_format.DIGESTS[first_format.mirrored]
     run = shutil.copytree(run, tmp_path / "sweeps/runs/any")

@@ -1,5 +1,24 @@
 """Settings for the whole process, which only a program may make, and never an import."""
 
+import ctypes
+import platform
+
+from mffl_jax.parallel import core_count
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # glibc's malloc.h
+_MOST_CORES_ON_ONE_HEAP = 8
+
+
+def keep_freed_memory() -> None:
+    """For training, before any thread starts.
+
+    On a CPU, XLA frees gigabytes of scratch space after every step, and mapping them again takes a fifth of the time.
+    Only the main heap can keep them, and many cores would queue for its lock.
+    """
+    if platform.libc_ver()[0] == "glibc" and core_count() <= _MOST_CORES_ON_ONE_HEAP:
+        for setting, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
+            ctypes.CDLL(None).mallopt(setting, value)
+
 
 def configure_opencv() -> None:
     """For `mffl` and its data workers."""
