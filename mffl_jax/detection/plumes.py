@@ -13,7 +13,7 @@ from mffl_jax.inference.comparison import SIDE, Comparison
 from mffl_jax.labels.boxes import Box
 
 # These four are log-odds.
-_EVEN = 0.0
+_EVEN = 0.5  # makes the default threshold the one that `fitting.lookout_judge` chooses from all the folds
 _WORTH_A_SECOND_LOOK = -3.0
 _SECOND_LOOK_RANGE = (-1.0, 4.0)  # CLIP cannot see the faintest plumes, so its no counts for less than its yes
 _OUTLINE = -5.5  # where a plume's box ends
