@@ -10,7 +10,6 @@ def get_sweep() -> Sweep:
         Row("Released rate, 2e-5 x 4/256", {"train.learning_rate": 3.125e-7}, published),
         Row("Printed rate, identity start", {"model.zero_shortcut": True}),
         Row("Improved", {}, config="fsvr_improved"),
-        Row("Improved, untrained", {"train.epochs": 0}, config="fsvr_improved"),
     ]
     return Sweep(
         "MFFLNet: training recipes on FSVR", "fsvr", rows, MFFLNET_COLUMNS | {"Balanced accuracy": "balanced_accuracy"}
