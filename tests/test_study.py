@@ -19,7 +19,7 @@ from mffl_jax.datasets.pipeline import training_batches
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.run_folder import RunFolder
 from mffl_jax.training import checkpoints, selection, start
-from mffl_jax.weights.folder import describe_model
+from mffl_jax.weights.folder import describe_model, save_model
 from tests.support import CLASSES, ROOT, SMALL_VIT, picture, random_model, save_image, save_video, spec_of
 
 CELLS = [
@@ -104,6 +104,20 @@ def test_the_metric_chooses_the_model_and_patience_ends_the_run(config, tmp_path
     mffl_jax.train(config, tmp_path)
     assert describe_model(tmp_path)["notes"]["step"] == 3 * best
     assert RunFolder(tmp_path).read_history()[-1]["step"] == 3 * (best + 2)
+
+
+def test_a_start_that_works_is_not_replaced_by_a_model_that_only_ties(tiny, tmp_path, monkeypatch):
+    options = {"depth": 1, "mffl_blocks": (), "prompts_per_class": (1, 1, 1)}
+    save_model(tmp_path / "start", random_model(spec_of(frames=2, **SMALL_VIT | options)))
+    surer = iter([0.6, 0.9])
+    monkeypatch.setattr(
+        selection,
+        "predict_split",
+        lambda *_, **__: Predictions("", CLASSES, [], np.array([0]), np.array([[next(surer), 0, 0]]), []),
+    )
+    config = load_config("demo", [*tiny, f"--config.init.weights={tmp_path / 'start'}", "--config.train.epochs=1"])
+    mffl_jax.train(config, tmp_path / "run")
+    assert describe_model(tmp_path / "run")["notes"]["step"] == 0
 
 
 def test_the_average_is_the_model_that_is_kept(config, tmp_path):

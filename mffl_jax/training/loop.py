@@ -169,6 +169,8 @@ def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
             if stop:
                 _log.info("Stopping after step %d. Run the same command to carry on.", step)
                 raise SystemExit(128 + stop)
+    if total and not selection.step:
+        _log.warning("No epoch did better on validation than the model that the run began with, so that one is kept.")
     return selection.classifier
 
 

@@ -38,8 +38,10 @@ class Selection:
             confusion = confusion_matrix(predictions.labels, predictions.predicted, len(predictions.classes))
             metrics = summarize(confusion, predictions.classes) | {"loss": predictions.loss}
             validation = {name: metrics[name] for name in ("accuracy", "loss", self._metric)}
-            # Small validation sets tie often, and then the loss decides.
-            score = [-predictions.loss] if self._metric == "loss" else [metrics[self._metric], -predictions.loss]
+            # Small validation sets tie often, and then the loss decides. A start that works wins its ties, since a
+            # lower loss on a few sources has come with more mistakes on others.
+            tie = -predictions.loss if step else 0.0
+            score = [-predictions.loss] if self._metric == "loss" else [metrics[self._metric], tie]
         if score > self._best or (last and not validation):
             self._best, self.step = score, step
             if devices.is_primary():
