@@ -212,8 +212,8 @@ def test_it_learns_from_drawn_plumes_alone_and_a_sweep_shows_its_alarms(tmp_path
     settings |= {"data.repeats": 120, "model.width": 12, "train.epochs": 1, "train.batch_size": 16}
     options = [f"--config.{field}={value}" for field, value in (settings | {"train.learning_rate": 0.02}).items()]
     code, out, err = mffl("sweep", sweep, *options, "--workdir", tmp_path)
-    assert code == 0 and re.search(r"\| A \| 1 \| . of 1 \| .* \| 0 of 1 \|", out), out + err
-    (run,) = tmp_path.glob("runs/*")
+    assert code == 0 and re.search(r"\| A \| 2 \| . of 1 \| .* \| 0 of 2 \|", out), out + err
+    (run,) = (path.parent for path in tmp_path.glob("runs/*/config.json") if '"fold": 1' in path.read_text())
     assert "_aa-" in json.loads((run / "report/test/looks-with-second-look.json").read_text())["sequences"][0]["name"]
     code, out, _ = mffl("train", "--config", "lookout", *options, "--workdir", run)
     assert code == 0 and "test accuracy" in out and (run / "report/test/report.html").is_file()
