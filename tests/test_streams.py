@@ -297,3 +297,23 @@ def test_rtsp_over_udp_and_over_tls(tmp_path, secure):
         assert frames[0].pixels().shape == (48, 64, 3)
         with pytest.raises(MediaError, match="signed certificate" if secure else "cannot be opened"):
             take(f"{url}/yard")
+
+
+def test_frames_that_a_stall_held_back_keep_their_spacing_and_catch_up(monkeypatch):
+    """Ten frames a second. Those from 2 s to 10 s all arrive at 10 s."""
+    now = [0.0]
+    fake = SimpleNamespace(
+        monotonic=lambda: now[0], time=lambda: now[0], sleep=lambda s: now.__setitem__(0, now[0] + s)
+    )
+    monkeypatch.setattr(streams, "clock", fake)
+    monkeypatch.setattr(streams.containers, "is_raw", lambda _: False)
+
+    def pictures():
+        for pts in np.arange(200) / 10:
+            now[0] = max(now[0], 10 if 2 < pts < 10 else pts)
+            yield SimpleNamespace(pts=pts, duration=0.1, frame=None, aspect=1, damaged=False)
+
+    frames = streams._paced(pictures(), None, SimpleNamespace(guessed_rate=10), "yard", 10)
+    times, given = np.array([(frame.time, now[0]) for frame in frames]).T
+    assert abs(times - np.arange(200) / 10).max() < 1.2 and times[-1] == pytest.approx(19.9)
+    assert given[90] - given[30] == pytest.approx(6 / 4)

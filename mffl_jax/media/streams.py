@@ -21,6 +21,8 @@ _log = logging.getLogger(__name__)
 TRANSPORTS = ("tcp", "udp")
 _PLAYLISTS = {"hls", "dash", "concat"}  # FFmpeg opens what they list without our TLS settings
 _MOST_LEAD_SECONDS, _MOST_LAG_SECONDS = 2.0, 15.0
+_CATCH_UP_SPEED = 4  # after a stall, so that the network has time for each of the late windows
+_CLOCK_SLACK = 1.1  # lets frames' times return to our clock from a camera's slow one
 _KEY_FRAME_SECONDS = 120.0  # the longest wait for one, while video keeps arriving
 _QUIET_SECONDS = 60.0  # between warnings about one camera
 
@@ -101,7 +103,7 @@ def _pictures(container: Any, stream: Any, name: str, timeout: float) -> Iterato
 def _paced(pictures: Iterator[Picture], container: Any, stream: Any, name: str, timeout: float) -> Iterator[Frame]:
     convert, period = Converter(name), 1 / float(stream.guessed_rate or 25)
     untimed = containers.is_raw(container)  # as Motion JPEG is
-    started = epoch = played = 0.0
+    started = epoch = played = shown = elapsed = 0.0
     latest: float | None = None  # the highest timestamp so far
     for index, picture in enumerate(pictures):
         duration = picture.duration or period
@@ -110,12 +112,17 @@ def _paced(pictures: Iterator[Picture], container: Any, stream: Any, name: str, 
         stamp = (latest or 0.0) + duration if picture.pts is None else picture.pts
         if latest is None or abs(stamp - latest) > max(timeout, _MOST_LAG_SECONDS):  # a clock that was set
             latest = stamp - duration
-        played, latest = played + max(stamp - latest, 0.0), max(stamp, latest)
-        elapsed = clock.monotonic() - started
+        step, latest = max(stamp - latest, 0.0), max(stamp, latest)
+        before, elapsed, played = elapsed, clock.monotonic() - started, played + step
+        # Frames that a stall held back keep their spacing. Timed by arrival, seconds of them would share one look.
+        shown = elapsed if untimed else min(shown + _CLOCK_SLACK * step, elapsed)
         lead = 0.0 if untimed else played - elapsed
         if lead < -_MOST_LAG_SECONDS:
             raise MediaError(f"{name} has fallen {-lead:.0f} s behind; connecting again.")
         if lead > _MOST_LEAD_SECONDS:
             # HLS and files arrive in bursts, and are played out at nearly their own speed.
             clock.sleep(0.9 * duration)
-        yield Frame(epoch + elapsed, duration, partial(convert, picture.frame, picture.aspect), picture.damaged)
+        elif elapsed - shown > 1 and (pause := duration / _CATCH_UP_SPEED - (elapsed - before)) > 0:
+            clock.sleep(pause)
+            elapsed += pause
+        yield Frame(epoch + shown, duration, partial(convert, picture.frame, picture.aspect), picture.damaged)

@@ -38,7 +38,8 @@ class Camera:
         self.sends_stills = bool(settings.folder)
         self.hurry = False  # while there is a suspicion, a stream offers every window, whatever its period
         self._connect, self._converting = open_source(settings, stop), threading.Lock()
-        threading.Thread(target=self._read, daemon=True).start()
+        self.thread = threading.Thread(target=self._read, daemon=True)
+        self.thread.start()
 
     def _read(self) -> None:
         serial, offered_at = 0, -math.inf

@@ -17,7 +17,7 @@ from mffl_jax.monitoring.sources import check_source
 from mffl_jax.monitoring.watcher import Watcher
 
 _IDLE_SECONDS = 0.02
-_GOODBYE_SECONDS = 3.0
+_GOODBYE_SECONDS, _READERS_SECONDS = 3.0, 1.0
 
 
 def watch(site: Site, show: Callable[[Message], object], stop: threading.Event) -> None:
@@ -45,6 +45,7 @@ def watch(site: Site, show: Callable[[Message], object], stop: threading.Event) 
             Watcher(Camera(camera, detector.frames_needed, bool(site.evidence_mb), stop), detector, evidence)
             for camera, detector in zip(site.cameras, load_detectors(site.cameras), strict=True)
         ]
+        stack.callback(_let_readers_end, [watcher.camera.thread for watcher in watchers])
         for watcher in watchers:
             stack.callback(lambda watcher=watcher: tell(watcher.close()))  # type: ignore[misc]
         stack.callback(stop.set)
@@ -60,6 +61,13 @@ def watch(site: Site, show: Callable[[Message], object], stop: threading.Event) 
                 beat_at = time.monotonic()
                 cameras = {watcher.camera.settings.name: watcher.status or "starting" for watcher in watchers}
                 tell([notice("heartbeat", site.name, cameras=cameras)])
+
+
+def _let_readers_end(threads: Sequence[threading.Thread]) -> None:
+    """One that is inside OpenCV when Python exits aborts the process. One that waits for its camera is harmless."""
+    deadline = time.monotonic() + _READERS_SECONDS
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
 
 
 def next_in_turn(watchers: Sequence[Watcher]) -> Watcher | None:
