@@ -40,13 +40,14 @@ def fingerprint(module: type, apart: Collection[type] = ()) -> str:
 
 
 def _methods(kind: type) -> Iterator[Callable[..., Any]]:
-    """Those that people wrote, not Flax or `dataclass`."""
+    """Those that people wrote, not Flax or `dataclass`. A field's default, such as an initializer, is JAX's code."""
+    fields = getattr(kind, "__dataclass_fields__", ())
     for owner in kind.__mro__:
         for name, member in sorted(vars(owner).items()) if owner.__module__.startswith(_OURS) else ():
             member = getattr(member, "__func__", member)
             while inspect.isfunction(member) and member.__globals__["__name__"].startswith("flax."):
                 member = getattr(member, "__wrapped__", None)
-            if inspect.isfunction(member) and (name == "__call__" or not name.startswith("_")):
+            if inspect.isfunction(member) and name not in fields and (name == "__call__" or not name.startswith("_")):
                 yield member
 
 

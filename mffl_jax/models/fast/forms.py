@@ -57,9 +57,9 @@ FORMS = (
     Form("embedding", {Embedding: "e011e5b4"}, vit.embedding),
     Form("attention", {Attention: "ae05147a"}, transformer.attention, lambda module: not module.causal),
     Form("cudnn", {Attention: None}, None, runs_on=_ampere, needs=("attention",)),
-    Form("mlp", {Mlp: "55a1827f"}, transformer.mlp, lambda module: not module.dropout),
+    Form("mlp", {Mlp: "10688b79"}, transformer.mlp, lambda module: not module.dropout),
     Form("cross_attention", {CrossAttention: "5aaa545d"}, transformer.cross_attention),
-    Form("trunk", {MFFLNet: "55141ee5", UniFormerV2: "f22513f6"}, vit.trunk, needs=("embedding", "attention", "mlp")),
+    Form("trunk", {MFFLNet: "59af55ec", UniFormerV2: "487bc42a"}, vit.trunk, needs=("embedding", "attention", "mlp")),
     Form("mlp_kernel", _TRUNKS, None, runs_on=_hopper, needs=("trunk",), if_faster=True),
     Form("attention_kernel", _TRUNKS, None, runs_on=_hopper, needs=("trunk",), if_faster=True),
 )
