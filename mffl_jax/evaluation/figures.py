@@ -37,7 +37,9 @@ def score_curves(predictions: Predictions) -> bytes:
             precision, recall, _ = metrics.precision_recall_curve(truth, scores)
             precise.step(recall, precision, where="post")
         confidence = predictions.probabilities.max(axis=1).clip(0, 1)
-        share, confidence = calibration.calibration_curve(predictions.right, confidence, pos_label=True, n_bins=10)
+        share, confidence = calibration.calibration_curve(
+            predictions.right, confidence, pos_label=True, n_bins=10, strategy="uniform"
+        )
         calibrated.plot([0, 1], [0, 1], ":", confidence, share, "o-", color="grey")
         names = [("false alarm rate", "recall"), ("recall", "precision"), ("confidence", "accuracy")]
         for axes, (x, y) in zip((roc, precise, calibrated), names, strict=True):
