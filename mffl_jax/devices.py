@@ -4,6 +4,7 @@ import ipaddress
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -26,6 +27,12 @@ _GPU_COMPILER_OPTIONS: dict[str, Any] = {
 
 def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
+
+
+def cpu_multiplies_bfloat16() -> bool:
+    """Whether the work falls to a CPU with instructions for it, such as AMD's since Zen 4."""
+    flags = Path("/proc/cpuinfo")
+    return not on_accelerator() and flags.is_file() and "avx512_bf16" in flags.read_text()
 
 
 def nvidia_generation(device: Any) -> int:

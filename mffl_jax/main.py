@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from mffl_jax.errors import UserError, redact
-from mffl_jax.media.process import configure_opencv, keep_freed_memory
+from mffl_jax.media.process import configure_opencv, keep_freed_memory, trim_overheads
 
 # Each is a module of mffl_jax.cli with add_arguments(parser) and run(args).
 COMMANDS = {
@@ -38,6 +38,7 @@ _USER_ERROR, _INTERRUPTED = 2, 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    trim_overheads()
     _log_to_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for file names that the terminal's encoding lacks

@@ -18,9 +18,9 @@ def core_count() -> int:
 
 
 def thread_map(
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0, stop: Event | None = None
+    function: Callable[[Item], Result], items: Iterable[Item], waiting: int = 0, stop: Event | None = None
 ) -> Iterator[Result]:
-    """Like `map`, on threads: PyAV and OpenCV release the GIL. At most `ahead` results wait to be taken.
+    """Like `map`, on threads: PyAV and OpenCV release the GIL. At most `waiting` results are not yet taken.
 
     `stop` is set when no more are wanted, as after Ctrl-C, so that a long `function` can give up.
     """
@@ -29,7 +29,7 @@ def thread_map(
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > (ahead or 4 * core_count()):
+            if len(pending) > (waiting or 4 * core_count()):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -40,14 +40,18 @@ def thread_map(
 
 
 @contextmanager
-def one_ahead(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
-    """Makes the next item on another thread while the caller works on this one. The first is begun at once."""
-    iterator = iter(items)
+def ahead(items: Iterable[Item], count: int = 1) -> Iterator[Iterator[Item]]:
+    """Makes the next `count` items on another thread while the caller works on this one. It begins at once."""
+    iterator, pool = iter(items), ThreadPoolExecutor(1)
+    upcoming = deque(pool.submit(next, iterator) for _ in range(count))
 
-    def take(upcoming: Future[Item]) -> Iterator[Item]:
-        while not isinstance(upcoming.exception(), StopIteration):
-            item, upcoming = upcoming.result(), pool.submit(next, iterator)
+    def take() -> Iterator[Item]:
+        while not isinstance(upcoming[0].exception(), StopIteration):
+            item = upcoming.popleft().result()
+            upcoming.append(pool.submit(next, iterator))
             yield item
 
-    with ThreadPoolExecutor(1) as pool:
-        yield take(pool.submit(next, iterator))
+    try:
+        yield take()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -28,8 +28,7 @@ def is_blank(frame: np.ndarray, ignored: Sequence[Box] = ()) -> bool:
     seen = colours[hidden == 0]
     # Light through a cover is uneven, and a slope would look like an edge where the visible part ends.
     y, x = np.argwhere(hidden == 0).T / _SIDE
-    surface = np.stack([x**0, x, y, x * x, x * y, y * y], axis=1)
-    colours[hidden == 0] -= surface @ np.linalg.lstsq(surface, seen)[0]
+    colours[hidden == 0] -= _best_fit(np.stack([x**0, x, y, x * x, x * y, y * y]), seen.T.astype(float)).T
     visible = 1 - hidden.astype(np.float32)[..., None].repeat(3, axis=-1)
 
     def smoothed(sigma: float) -> np.ndarray:
@@ -42,3 +41,9 @@ def is_blank(frame: np.ndarray, ignored: Sequence[Box] = ()) -> bool:
     # Noise leaves edges of its own, about as high as its grain. A busy scene has much grain, and far higher edges.
     faintest = _FAINTEST_EDGE + _SHADING * seen.max(axis=-1) + min(1.5 * grain, 4)
     return bool((edges > faintest).mean() < _LEAST_SHARE)
+
+
+def _best_fit(terms: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Least squares of [C, N] by [K, N]. A large product would wake BLAS's threads, which then spin for 0.1 s."""
+    weights = np.linalg.lstsq(np.einsum("kn,ln->kl", terms, terms), np.einsum("kn,cn->kc", terms, values))[0]
+    return np.einsum("kc,kn->cn", weights, terms)

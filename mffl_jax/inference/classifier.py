@@ -52,11 +52,28 @@ def narrow(variables: Variables, dtype: DTypeLike) -> Variables:
     )
 
 
+def rounded_for_cpu(variables: Variables, runtime: Runtime) -> Variables:
+    """The fast forms multiply in their weights' precision. Sums, and all between the products, stay float32."""
+    if runtime.dtype != jnp.float32 or "trunk" not in runtime.forms or not devices.cpu_multiplies_bfloat16():
+        return variables
+    params = variables["params"]
+    blocks = {name: own for name, own in params.items() if name.startswith(("attention_", "mlp_"))}
+    return {**variables, "params": params | narrow(blocks, jnp.bfloat16)}
+
+
 class Classifier:
     def __init__(
-        self, model: Model, batch_size: int = 0, precision: str = "auto", plain_convolutions: bool = False
+        self,
+        model: Model,
+        batch_size: int = 0,
+        precision: str = "auto",
+        plain_convolutions: bool = False,
+        round_weights: bool = False,
     ) -> None:
-        """`batch_size` counts clips over this host's devices; 0 chooses from the device."""
+        """`batch_size` counts clips over this host's devices; 0 chooses from the device.
+
+        With `round_weights`, a CPU that multiplies bfloat16 faster does so in the Transformer's blocks.
+        """
         if not model.spec.classes:
             raise UserError(
                 "This model is a trunk with no head. Train from it with --config.init.weights, "
@@ -70,12 +87,15 @@ class Classifier:
         self.batch_size = -(-batch_size // count) * count or each * count
         self.runtime = choose_runtime(model.spec, self._mesh, "infer", precision, plain_convolutions)
         self.forward = make_forward(model.spec, self.runtime)
+        self._round_weights = round_weights
         self.use(model.variables)
 
     def use(self, variables: Variables) -> None:
         """Takes other weights for the same network, with no new compilation."""
         # A user's own module may compute in float32 whatever the precision.
         narrowed = variables if self.spec.own_modules else narrow(variables, self.runtime.dtype)
+        if self._round_weights:
+            narrowed = rounded_for_cpu(narrowed, self.runtime)
         self.variables = devices.replicate(narrowed, self._mesh)
 
     def place(self, clips: np.ndarray) -> jax.Array:

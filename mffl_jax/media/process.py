@@ -1,12 +1,23 @@
 """Settings for the whole process, which only a program may make, and never an import."""
 
+import atexit
 import ctypes
+import gc
+import os
 import platform
 
 from mffl_jax.parallel import core_count
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # glibc's malloc.h
 _MOST_CORES_ON_ONE_HEAP = 8
+
+
+def trim_overheads() -> None:
+    """Before NumPy is imported."""
+    # XLA does the large products. The threads of NumPy's, SciPy's and OpenCV's BLAS would only spin beside it.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Python's last collections would search every object of JAX's.
+    atexit.register(gc.freeze)
 
 
 def keep_freed_memory() -> None:

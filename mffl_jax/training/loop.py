@@ -30,7 +30,7 @@ from mffl_jax.inference.classifier import Classifier
 from mffl_jax.inference.comparison import SCAN
 from mffl_jax.labels.names import STANDARD_CLASSES
 from mffl_jax.own_config import read_own_code
-from mffl_jax.parallel import one_ahead
+from mffl_jax.parallel import ahead
 from mffl_jax.run_folder import RunFolder
 from mffl_jax.training import checkpoints, claim
 from mffl_jax.training.contract import check_own_modules
@@ -196,7 +196,7 @@ def _batches(config: ConfigDict, dataset: Dataset, steps: range, mesh: jax.shard
         closing(
             training_batches(dataset, config.data, size, steps, config.seed, workers, share, config.train.balance)
         ) as host,
-        one_ahead(devices.shard(batch, mesh) for batch in host) as batches,
+        ahead(devices.shard(batch, mesh) for batch in host) as batches,
     ):
         yield batches
 

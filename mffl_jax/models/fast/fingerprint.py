@@ -4,6 +4,7 @@ import ast
 import functools
 import hashlib
 import inspect
+import linecache
 import textwrap
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -54,9 +55,11 @@ def _methods(kind: type) -> Iterator[Callable[..., Any]]:
 @functools.cache
 def _parse(code: Any) -> tuple[str, list[str]]:
     """A function's source in a standard form, and the names in it."""
+    # inspect.getsource would first search every loaded module for the file.
+    lines = inspect.getblock(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :])
     try:
-        function: Any = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
-    except (OSError, SyntaxError):
+        function: Any = ast.parse(textwrap.dedent("".join(lines))).body[0]
+    except (IndexError, SyntaxError):
         return "no source", []
     if isinstance(function, ast.FunctionDef) and ast.get_docstring(function):
         del function.body[0]

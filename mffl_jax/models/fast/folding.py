@@ -12,6 +12,13 @@ from mffl_jax.models.fast.runtime import Call
 from mffl_jax.models.layers import EPSILON, Moments
 
 
+def product(rows: jax.Array, kernel: jax.Array) -> jax.Array:
+    """In the narrower of their two precisions. The result has that of `rows`."""
+    if kernel.dtype.itemsize < rows.dtype.itemsize:
+        return jnp.dot(rows.astype(kernel.dtype), kernel, preferred_element_type=rows.dtype)
+    return rows @ kernel.astype(rows.dtype)
+
+
 class Affine(NamedTuple):
     """x * scale + bias, channel by channel."""
 
@@ -32,7 +39,7 @@ class Linear(NamedTuple):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         # On 2-D rows XLA hands the product and its bias to one library call.
-        rows = x.reshape(-1, x.shape[-1]) @ self.kernel.astype(x.dtype) + self.bias.astype(x.dtype)
+        rows = product(x.reshape(-1, x.shape[-1]), self.kernel) + self.bias.astype(x.dtype)
         return rows.reshape(*x.shape[:-1], -1)
 
     def after(self, affine: Affine) -> "Linear":

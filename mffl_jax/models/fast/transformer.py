@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mffl_jax.models.fast.folding import Affine, Linear, layer_norm, standardize
+from mffl_jax.models.fast.folding import Affine, Linear, layer_norm, product, standardize
 from mffl_jax.models.fast.gelu import quick_gelu
 from mffl_jax.models.fast.runtime import Call, Runtime
 
@@ -55,7 +55,7 @@ def _mix(call: Call, x: jax.Array, kernel: jax.Array, query_bias: jax.Array, len
         even = jnp.pad(x, ((0, 0), (0, tokens % 2 * call.training), (0, 0)))
         return runtime.on_each_device(partial(_cudnn, heads=heads, length=length), even, kernel, query_bias)[:, :tokens]
     # Written out, because JAX's own form refuses float16 on a CPU.
-    q, k, v = jnp.split(x.reshape(-1, width) @ kernel.astype(x.dtype), 3, axis=1)
+    q, k, v = jnp.split(product(x.reshape(-1, width), kernel), 3, axis=1)
     q, k, v = (p.reshape(frames, tokens, heads, -1).swapaxes(1, 2) for p in (q + query_bias.astype(x.dtype), k, v))
     scores = jnp.einsum("nhqd,nhkd->nhqk", q, k[:, :, :length], preferred_element_type=jnp.float32)
     weights = nn.softmax(scores * q.shape[-1] ** -0.5).astype(x.dtype)
