@@ -19,9 +19,11 @@ from mffl_jax.files import cache_folder
 AXIS = "data"
 BY_EXAMPLE, REPLICATED = PartitionSpec(AXIS), PartitionSpec()
 
-_GPU_COMPILER_OPTIONS: dict[str, Any] = {
+_COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     # cuBLAS is faster at these shapes than XLA's Triton products, whose tuning also doubles the compile time.
-    "xla_gpu_enable_triton_gemm": False,
+    "gpu": {"xla_gpu_enable_triton_gemm": False},
+    # Only a preference, which a CPU with narrower vectors ignores.
+    "cpu": {"xla_cpu_prefer_vector_width": 512},
 }
 
 
@@ -70,7 +72,7 @@ def compile_sharded(function: Callable[..., Any], mesh: Mesh, result: PartitionS
 
 
 def compiler_options(mesh: Mesh) -> dict[str, Any] | None:
-    return _GPU_COMPILER_OPTIONS if mesh.devices.flat[0].platform == "gpu" else None
+    return _COMPILER_OPTIONS.get(mesh.devices.flat[0].platform)
 
 
 def enable_compilation_cache() -> None:

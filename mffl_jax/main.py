@@ -32,7 +32,6 @@ COMMANDS = {
     "check": "Compare every fast form with the model as written, on this device",
     "benchmark": "Measure speed and memory on this machine",
 }
-_TRAINING = ("train", "sweep", "benchmark")
 _USER_ERROR, _INTERRUPTED = 2, 130
 
 
@@ -72,7 +71,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary}.")
         if arguments[:1] == [name]:
-            if name in _TRAINING:
+            if name != "watch":  # it runs for months, and should give back what a busy hour took
                 keep_freed_memory()
             module = importlib.import_module(f"mffl_jax.cli.{name}")
             module.add_arguments(command)

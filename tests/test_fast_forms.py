@@ -12,12 +12,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.signal import correlate
 
-from mffl_jax import devices
+from mffl_jax import Detector, devices
 from mffl_jax.inference import choice
 from mffl_jax.inference.classifier import Classifier
 from mffl_jax.models import MFFL, layers
 from mffl_jax.models import mffl as equations
+from mffl_jax.models.bcfsnet import Halve
 from mffl_jax.models.fast import switch, transformer
 from mffl_jax.models.fast.comparison import Comparison, find_sites, random_weights, relative_error
 from mffl_jax.models.fast.forms import FORMS, PORTABLE
@@ -41,7 +44,7 @@ CASES = [
     *(("odd tokens", form) for form in ("layouts", "mfconv3d", "cudnn", "trunk")),
     ("plain vit", "trunk"),
     *(("uniformerv2", form) for form in ("cross_attention", "trunk")),
-    *(("bcfsnet", form) for form in ("pointwise", "pooling", "dfm")),
+    *(("bcfsnet", form) for form in ("pointwise", "winograd", "pooling", "dfm")),
 ]
 
 
@@ -98,6 +101,38 @@ def test_all_forms_together_give_the_networks_gradients(network):
         return jax.jit(jax.grad(loss, has_aux=True))(model.variables["params"])
 
     assert 0 < relative_error(results(False), results(True)) < 1e-4
+
+
+@pytest.mark.parametrize(("size", "shape"), [(3, (2, 1, 1)), (3, (4, 9, 14)), (5, (2, 8, 3)), (5, (3, 13, 6))])
+def test_winograd_is_scipys_correlation_at_any_size_and_on_two_devices(size, shape):
+    x = np.random.default_rng(size).standard_normal((*shape, 32), np.float32)
+    conv = layers.conv2d(33, size, jnp.float32, "conv")
+    variables = random_weights(jax.eval_shape(conv.init, jax.random.key(0), x))
+    runtime = Runtime(forms=frozenset({"winograd"}), mesh=devices.data_mesh())
+    program = jax.jit(lambda x: switch.apply(runtime, conv, variables, x, training=True))
+    padded, params = np.pad(x, [(0, 0), *[(size // 2,) * 2] * 2, (0, 0)]), variables["params"]
+    expected = [correlate(padded, kernel[None], "valid")[..., 0] for kernel in np.moveaxis(params["kernel"], -1, 0)]
+    np.testing.assert_allclose(program(x), np.stack(expected, -1) + params["bias"], atol=2e-4)
+    # Three examples cannot be shared between two devices.
+    assert ("convolution" in program.lower(x).as_text()) == (len(x) == 3)
+
+
+def test_pooling_is_the_same_as_an_accelerator_computes_it():
+    x = np.random.default_rng(0).standard_normal((2, 7, 10, 3), np.float32)
+    for runtime in (Runtime(forms=PORTABLE), Runtime(forms=PORTABLE, mesh=devices.data_mesh())):
+        expected = sliding_window_view(x, (2, 2), axis=(1, 2))[:, ::2, ::2].max(axis=(-2, -1))
+        np.testing.assert_array_equal(switch.apply(runtime, Halve(), {}, x), expected)
+
+
+def test_a_cpu_with_bfloat16_rounds_only_the_blocks_products_and_only_for_alarms(monkeypatch):
+    model = random_model(spec_of(frames=1, width=512, heads=8, depth=2, patch_size=8, mffl_blocks=()))
+    clips = random_clips(2, frames=1)
+    exact = jax.nn.softmax(jax.jit(model.spec.network().apply)(model.variables, clips))
+    monkeypatch.setattr(devices, "cpu_multiplies_bfloat16", lambda: True)
+    assert 1e-5 < abs(Detector(model).classifier(clips) - exact).max() < 5e-3
+    kept = {str(leaf.dtype) for leaf in jax.tree.leaves(Classifier(model).variables)}
+    monkeypatch.setattr(devices, "cpu_multiplies_bfloat16", lambda: False)
+    assert kept | {str(leaf.dtype) for leaf in jax.tree.leaves(Detector(model).classifier.variables)} == {"float32"}
 
 
 def test_the_cudnn_branch_traces_forward_and_backward():

@@ -6,61 +6,31 @@ import io
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordWriter
 from filelock import FileLock
 
 from mffl_jax.datasets import archives, looks
+from mffl_jax.datasets.build_options import BuildOptions, FoldError
 from mffl_jax.datasets.copies import copy_groups, related_groups
+from mffl_jax.datasets.dealing import Deal
 from mffl_jax.datasets.decoding import Decoded, decode_all
 from mffl_jax.datasets.layouts import Example, with_sources
-from mffl_jax.datasets.splits import PAPER_RATIO, explain_gaps, in_fold, split_groups
+from mffl_jax.datasets.shards import UncompressedWriter, into_shards
+from mffl_jax.datasets.splits import PAPER_RATIO
 from mffl_jax.errors import UserError
 from mffl_jax.files import datasets_folder, local_path, remove
 from mffl_jax.labels.names import SPLITS, ordered_classes, printable
 
 _log = logging.getLogger(__name__)
 RECORDS_VERSION = "1.0.0"
-FORMAT = 2  # of the rules that label and split the files, and of what lies beside the records
 LOOKS_FILE = "looks.npz"
-_SHARD_BYTES = 128 * 2**20
-_SHARD_EXAMPLES = 2048
-
-
-@dataclass(frozen=True)
-class BuildOptions:
-    classes: tuple[str, ...] = ()  # names for a label list's ids
-    lists: tuple[str, ...] = ()  # label lists, inside the source
-    fold: int = 1  # which one is the test split; 0 holds nothing out
-    skip_unreadable: bool = False
-    side: int = 256  # the short side of stored training frames
-    format: int = FORMAT
-    folds: int = 0  # if not 0, all the examples are dealt into this many, whatever splits they came with
-
-    def __post_init__(self) -> None:
-        if self.folds == 1 or self.fold > self.folds > 0:
-            raise UserError(
-                f"There is no fold {self.fold} of {self.folds}: data.folds is 0, or from 2 and data.fold up."
-            )
-
-    @property
-    def redraws(self) -> bool:
-        return self.folds > 0 or self.fold == 0
-
-
-class FoldError(UserError):
-    def __init__(self, fold: int) -> None:
-        super().__init__(
-            f"data.fold is {fold}, but this data has no folds: every fold would be the same split. Leave data.fold "
-            "out. To cross-validate, set data.folds."
-        )
 
 
 class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -223,8 +193,9 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
         spool.mkdir()
         decoded, skipped = decode_all(self._examples, self._options.side, spool, self._options.skip_unreadable)
         groups, notes = self._groups(decoded)
-        splits, drawn = self._choose_splits(decoded, groups)
-        notes += explain_gaps([item.example.label for item in decoded], groups, splits, drawn)
+        examples = [item.example for item in decoded]
+        deal = Deal(examples, list(map(self._name, examples)), groups, self._options, self.RATIO)
+        splits = deal.splits
         self._members = {name: [d for d, s in zip(decoded, splits, strict=True) if s == name] for name in SPLITS}
         self._members = {name: members for name, members in self._members.items() if members}
         super()._download_and_prepare(dl_manager, download_config)
@@ -240,13 +211,13 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
             format=self._options.format,
             fold=self._options.fold,
             folds=self._options.folds,
-            notes=notes,
+            notes=notes + deal.notes,
             digest=content.hexdigest(),
             **self._index(),
-            sources=self._sources(decoded, splits, groups),
+            sources=deal.sources(),
             paper_counts=self.PAPER_COUNTS,
             skipped=[printable(message) for message in skipped],
-            crossing_copies=self._crossing_copies(decoded, splits, groups),
+            crossing_copies=deal.crossing_copies(),
         )
 
     def _groups(self, decoded: Sequence[Decoded]) -> tuple[list[int], list[str]]:
@@ -266,14 +237,6 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
             "files": {split: [d.digest[:8].hex() for d in members] for split, members in splits},
         }
 
-    def _sources(self, decoded: Sequence[Decoded], splits: Sequence[str], groups: Sequence[int]) -> dict[str, Any]:
-        """For each split's examples, a name that they share with those that they are not independent of."""
-        names: dict[int, str] = {}
-        sources = defaultdict(list)
-        for item, split, group in zip(decoded, splits, groups, strict=True):
-            sources[split].append(names.setdefault(group, printable(item.example.source or self._name(item.example))))
-        return dict(sources)
-
     def _check_labels(self, decoded: Sequence[Decoded]) -> list[str]:
         """One file in two classes is refused, unless a paper's dataset came so and must stay as it is."""
         copies: dict[bytes, dict[str, str]] = defaultdict(dict)
@@ -285,36 +248,12 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
             raise UserError(f"In {self._root}, {listing}\nKeep each in one class.")
         return [listing] if pairs else []
 
-    def _choose_splits(self, decoded: Sequence[Decoded], groups: Sequence[int]) -> tuple[list[str], list[str]]:
-        """Each example's split, and the splits that were drawn: for training, and any that was not given."""
-        options, splits = self._options, [item.example.split for item in decoded]
-        names, labels = [self._name(item.example) for item in decoded], [item.example.label for item in decoded]
-        if options.folds and options.fold:
-            splits = ["test" if held else None for held in in_fold(names, labels, groups, options.folds, options.fold)]
-        given = {*splits, *(["test"] if options.redraws else [])}
-        ratio = {split: share for split, share in self.RATIO.items() if split == "train" or split not in given}
-        if not (loose := [index for index, split in enumerate(splits) if not split]):
-            return list(map(str, splits)), []
-        names, labels, groups = [names[i] for i in loose], [labels[i] for i in loose], [groups[i] for i in loose]
-        chosen = iter(split_groups(names, labels, groups, ratio))
-        drawn = [*ratio, *(["test"] if options.folds and options.fold else [])]
-        return [split or next(chosen) for split in splits], drawn
-
-    def _crossing_copies(
-        self, decoded: Sequence[Decoded], splits: Sequence[str], numbers: Sequence[int]
-    ) -> list[dict[str, str]]:
-        """For each group that spans splits, one of its files from each split."""
-        groups: dict[int, dict[str, str]] = defaultdict(dict)
-        for item, split, group in zip(decoded, splits, numbers, strict=True):
-            groups[group].setdefault(split, self._name(item.example))
-        return [members for members in groups.values() if len(members) > 1]
-
-    def _example_writer(self) -> "_UncompressedWriter":
-        return _UncompressedWriter()
+    def _example_writer(self) -> UncompressedWriter:
+        return UncompressedWriter()
 
     def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Any]]:
         return {
-            split: [partial(self._records, shard, split) for shard in _shards(members)]
+            split: [partial(self._records, shard, split) for shard in into_shards(members)]
             for split, members in self._members.items()
         }
 
@@ -337,31 +276,3 @@ class FireBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
 def _details(example: Example) -> bytes:
     """For a digest. Empty for an example with only a label, as in every build of an earlier release."""
     return repr((example.moment, example.boxes)).encode() if example.moment or example.boxes else b""
-
-
-class _UncompressedWriter:
-    """JPEG and video do not compress further, and TFDS's own writer would spend a core trying."""
-
-    def write(self, path: os.PathLike[str], examples: Iterable[tuple[int, bytes]]) -> None:
-        writer = ArrayRecordWriter(os.fspath(path), "group_size:1,uncompressed")
-        try:
-            for _, record in examples:
-                writer.write(record)
-            writer.close()
-        except RuntimeError as error:
-            raise UserError(
-                f"Could not write {path}. Is the disk full? ({str(error).splitlines()[0][:200]})"
-            ) from error
-
-
-def _shards(members: Sequence[Decoded]) -> list[list[Decoded]]:
-    """TFDS holds a whole shard in memory."""
-    shards: list[list[Decoded]] = [[]]
-    size = 0
-    for item in members:
-        if shards[-1] and (size + item.stored_bytes > _SHARD_BYTES or len(shards[-1]) == _SHARD_EXAMPLES):
-            shards.append([])
-            size = 0
-        shards[-1].append(item)
-        size += item.stored_bytes
-    return shards

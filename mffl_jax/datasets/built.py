@@ -12,7 +12,8 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
 
 from mffl_jax.datasets import looks
-from mffl_jax.datasets.builder import FORMAT, LOOKS_FILE, RECORDS_VERSION
+from mffl_jax.datasets.build_options import FORMAT
+from mffl_jax.datasets.builder import LOOKS_FILE, RECORDS_VERSION
 from mffl_jax.datasets.camera_builder import MOMENTS_FORMAT
 from mffl_jax.datasets.layouts import Moment
 from mffl_jax.errors import UserError

@@ -16,7 +16,8 @@ import tensorflow_datasets as tfds
 from ml_collections import ConfigDict
 
 from mffl_jax.datasets import synthetic
-from mffl_jax.datasets.builder import RECORDS_VERSION, BuildOptions, FireBuilder, FoldError
+from mffl_jax.datasets.build_options import BuildOptions, FoldError
+from mffl_jax.datasets.builder import RECORDS_VERSION, FireBuilder
 from mffl_jax.datasets.built import Dataset
 from mffl_jax.errors import UserError
 from mffl_jax.files import datasets_folder, find_file, local_path, read_json

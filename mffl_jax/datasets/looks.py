@@ -28,8 +28,7 @@ class Looks:
         self._key_time = -np.inf
 
     def add(self, frame: np.ndarray, time: float | None) -> None:
-        small = resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), 32, 32, antialias=True)
-        frequencies = cv2.dct(small.astype(np.float32))[:16, :16].ravel()[_ORDER]
+        frequencies = cv2.dct(_thumbnail(frame).astype(np.float32))[:16, :16].ravel()[_ORDER]
         look = np.zeros(1, LOOK)
         look["signs"], look["strong"] = _packed(frequencies > 0), _packed(abs(frequencies) > _STRONG)
         if _count(look["strong"])[0] < _FEWEST_STRONG or (self._looks and _unlike(look, self._looks[-1]) < SAME / 2):
@@ -40,6 +39,14 @@ class Looks:
 
     def array(self) -> np.ndarray:
         return np.concatenate([np.zeros(0, LOOK), *self._looks])
+
+
+def _thumbnail(frame: np.ndarray) -> np.ndarray:
+    """32x32 and grey. Halving averages too, several times faster than OpenCV's averaging by any other ratio."""
+    grey = resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), 256, 256, antialias=min(frame.shape[:2]) > 512)
+    for side in (128, 64, 32):
+        grey = resize(grey, side, side)
+    return grey
 
 
 def joined(looks: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

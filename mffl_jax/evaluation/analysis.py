@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.stats import permutation_test
 
 from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.metrics import confusion_matrix, summarize
@@ -65,6 +64,8 @@ def _source_intervals(predictions: Predictions, source: np.ndarray) -> dict[str,
 
 def p_by_source(sources: list[str], gains: np.ndarray) -> float:
     """A paired, two-sided test that one model is right more often than another. Each source's gain swaps as one."""
+    from scipy.stats import permutation_test  # here, so that a run's first step does not wait for it
+
     totals = np.bincount(np.unique(sources, return_inverse=True)[1], gains)
     if len(totals := totals[totals.round(9) != 0]) < 2:
         return 1.0

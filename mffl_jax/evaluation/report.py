@@ -48,18 +48,19 @@ def write_report(
     )
 
 
-def write_pooled_report(folder: Path, title: str, reports: Sequence[Path]) -> None:
-    """One report on the test splits of all the folds, in which every example counts once."""
-    described = {key: value for key, value in read_metrics(reports[0]).items() if key in _OF_THE_DATA}
-    described["dataset"] |= {"folder": "", "digest": " ".join(read_metrics(r)["dataset"]["digest"] for r in reports)}
-    _write(folder, pooled(reports), described | {"warnings": []}, title=title, curves=None, galleries={})
+def write_pooled_report(folder: Path, title: str, predictions: Predictions, reports: Sequence[Path]) -> dict[str, Any]:
+    """One report on the `pooled` test splits of all the folds, in which every example counts once."""
+    stored = [_stored_metrics(report) for report in reports]
+    described = {key: value for key, value in stored[0].items() if key in _OF_THE_DATA}
+    described["dataset"] |= {"folder": "", "digest": " ".join(own["dataset"]["digest"] for own in stored)}
+    return _write(folder, predictions, described | {"warnings": []}, title=title, curves=None, galleries={})
 
 
 def pooled(reports: Sequence[Path]) -> Predictions:
     return functools.reduce(operator.add, map(read_predictions, reports))
 
 
-def _write(folder: Path, predictions: Predictions, described: dict[str, Any], **page: Any) -> None:
+def _write(folder: Path, predictions: Predictions, described: dict[str, Any], **page: Any) -> dict[str, Any]:
     classes = predictions.classes
     metrics = {"format_version": FORMAT_VERSION, "split": predictions.split, **analyse(predictions), **described}
     metrics["sources"] = predictions.sources if metrics["per_source"] else []  # in the order of predictions.csv
@@ -78,13 +79,14 @@ def _write(folder: Path, predictions: Predictions, described: dict[str, Any], **
         pages.write_page(
             partial / "report.html", "run", metrics=metrics, confusion=picture, score_curves=curves, **page
         )
+    return metrics
 
 
 def scalar_metrics() -> list[str]:
     """The keys of metrics.json that hold a rate."""
-    names = ["a", "b"]
-    example = analyse(Predictions("", ("normal", "fire"), names, np.arange(2), np.eye(2), names))
-    return [key for key, value in example.items() if isinstance(value, float)]
+    # One example has nothing to rank, so scikit-learn is not loaded.
+    example = analyse(Predictions("", ("normal", "fire"), ["a"], np.zeros(1, int), np.eye(1, 2), ["a"]))
+    return [key for key, value in example.items() if isinstance(value, float | None)]
 
 
 def report_folder(run: RunFolder, split: str, dataset: Dataset) -> Path:
@@ -99,19 +101,20 @@ def has_report(folder: Path) -> bool:
     return (folder / "metrics.json").is_file()
 
 
-def read_metrics(folder: Path) -> dict[str, Any]:
+def _stored_metrics(folder: Path) -> dict[str, Any]:
     if not has_report(folder):
         raise UserError(f"There is no report in {folder}. `mffl train` and `mffl eval` write one.")
-    metrics = read_json(folder / "metrics.json", FORMAT_VERSION)
+    return read_json(folder / "metrics.json", FORMAT_VERSION)
+
+
+def read_metrics(folder: Path) -> dict[str, Any]:
+    metrics = _stored_metrics(folder)
     # A report of format 1 lacks some metrics, but has the probabilities that they come from.
-    return metrics if "per_source" in metrics else metrics | analyse(_read_predictions(folder, metrics))
+    return metrics if "per_source" in metrics else metrics | analyse(read_predictions(folder))
 
 
 def read_predictions(folder: Path) -> Predictions:
-    return _read_predictions(folder, read_metrics(folder))
-
-
-def _read_predictions(folder: Path, metrics: dict[str, Any]) -> Predictions:
+    metrics = _stored_metrics(folder)
     with (folder / "predictions.csv").open(encoding="utf-8", newline="") as file:
         rows = list(csv.reader(file))[1:]
     classes = tuple(metrics["classes"])

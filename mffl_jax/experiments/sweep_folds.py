@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
-from mffl_jax.evaluation.analysis import analyse, p_by_source
+from mffl_jax.evaluation.analysis import p_by_source
+from mffl_jax.evaluation.evaluate import Predictions
 from mffl_jax.evaluation.report import pooled, write_pooled_report
 from mffl_jax.experiments.sweep import Plan, Run, by_seed
 from mffl_jax.experiments.sweep_definition import Row
@@ -22,26 +22,24 @@ def is_pooled(planned: Plan) -> bool:
     return bool(planned.sweep.columns and folds) and all(1 < len(own) == max(own)[0] for own in folds)
 
 
-def cells(runs: Sequence[Run], wanted: Sequence[Run], first_row: Sequence[Run]) -> dict[str, str]:
-    """Empty unless every run of the row has finished."""
-    accuracy = p_value = ""
-    if runs and len(runs) == len(wanted):
-        own, first = ([pooled(reports) for reports in _by_seed(some)] for some in (runs, first_row))
-        metrics = analyse(own[0])
-        low, high = metrics["source_intervals"].get("accuracy", metrics["accuracy_interval"])
-        accuracy = f"{100 * metrics['accuracy']:.2f} ({100 * low:.1f}-{100 * high:.1f})"
-        if first and runs is not first_row and all(other.names == own[0].names for other in first):
-            gains = np.mean([one.right for one in own], axis=0) - np.mean([one.right for one in first], axis=0)
-            p_value = f"{p_by_source(own[0].sources, gains):.2g}"
-    return {"Accuracy, pooled": accuracy, "p": p_value}
-
-
-def write_reports(planned: Plan, done: Sequence[tuple[Row, Sequence[Run]]]) -> None:
+def pool(planned: Plan, done: Sequence[tuple[Row, Sequence[Run]]]) -> list[dict[str, str]]:
+    """Writes each row's pooled report, and returns its cells. They are empty unless all its runs have finished."""
+    if not is_pooled(planned):
+        return [{} for _ in done]
+    cells, first = [], list[Predictions]()
     for number, ((row, runs), (_, wanted)) in enumerate(zip(done, planned.runs, strict=True), 1):
-        if is_pooled(planned) and runs and len(runs) == len(wanted):
+        accuracy = p_value = ""
+        if runs and len(runs) == len(wanted):
+            reports = [[run.folder.report() for run in own] for own in by_seed(runs)]
+            seeds = [pooled(own) for own in reports]
             folder = planned.folder / "pooled" / "-".join([str(number), *re.findall(r"\w+", row.label.lower())])[:100]
-            write_pooled_report(folder, f"{row.label}: all folds", _by_seed(runs)[0])
-
-
-def _by_seed(runs: Sequence[Run]) -> list[list[Path]]:
-    return [[run.folder.report() for run in own] for own in by_seed(runs)]
+            metrics = write_pooled_report(folder, f"{row.label}: all folds", seeds[0], reports[0])
+            low, high = metrics["source_intervals"].get("accuracy", metrics["accuracy_interval"])
+            accuracy = f"{100 * metrics['accuracy']:.2f} ({100 * low:.1f}-{100 * high:.1f})"
+            if number == 1:
+                first = seeds
+            elif first and all(other.names == seeds[0].names for other in first):
+                gains = np.mean([one.right for one in seeds], axis=0) - np.mean([one.right for one in first], axis=0)
+                p_value = f"{p_by_source(seeds[0].sources, gains):.2g}"
+        cells.append({"Accuracy, pooled": accuracy, "p": p_value})
+    return cells

@@ -28,7 +28,7 @@ _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "†": r"$\dagger$"} | {
 def write_tables(planned: Plan, failures: Mapping[Path, str]) -> str:
     """Returns the Markdown."""
     done = [(row, [run for run in runs if run.folder.path not in failures]) for row, runs in planned.runs]
-    table, notes = _table(planned, done), _notes(planned, done, failures)
+    table, notes = _table(planned, done, sweep_folds.pool(planned, done)), _notes(planned, done, failures)
     rule = ["---", *["---:"] * (len(table[0]) - 1)]
     lines = [
         "| " + " | ".join(re.sub(r"([\\|<*`\[])", r"\\\1", c) for c in row) + " |"
@@ -38,7 +38,6 @@ def write_tables(planned: Plan, failures: Mapping[Path, str]) -> str:
     shown = [(row, runs[0]) for row, runs in done if runs]
     histories = {row.label: run.folder.read_history() for row, run in shown}
     folder = planned.folder
-    sweep_folds.write_reports(planned, done)
     write_csv(folder / "table.csv", [*table, [], *([note] for note in notes)])
     write_text(folder / "table.md", markdown + "\n")
     write_text(folder / "table.tex", _latex(planned.sweep.title, table, notes))
@@ -54,10 +53,10 @@ def write_tables(planned: Plan, failures: Mapping[Path, str]) -> str:
     return f"{markdown}\n\nWritten to {planned.folder}"
 
 
-def _table(planned: Plan, done: Sequence[tuple[Row, list[Run]]]) -> list[list[str]]:
+def _table(planned: Plan, done: Sequence[tuple[Row, list[Run]]], pooled: Sequence[dict[str, str]]) -> list[list[str]]:
     sweep = planned.sweep
     columns: dict[str, list[str]] = {"Method": [], "Runs": []}
-    for (row, runs), (_, wanted) in zip(done, planned.runs, strict=True):
+    for (row, runs), (_, wanted), over_folds in zip(done, planned.runs, pooled, strict=True):
         cells = {"Method": row.label + (" †" if row.overrides is None else "")}
         cells["Runs"] = f"{len(runs)} of {len(wanted)}" if len(runs) < len(wanted) else str(len(runs) or "")
         if any(other.paper_parameters for other in sweep.rows):
@@ -74,8 +73,7 @@ def _table(planned: Plan, done: Sequence[tuple[Row, list[Run]]]) -> list[list[st
             cells[heading] = _spread([one[key] for one in metrics if one[key] is not None])
             if any(len(other.paper) > index for other in sweep.rows):
                 cells[f"{heading}, paper"] = str(row.paper[index]) if index < len(row.paper) else ""
-        cells |= sweep_folds.cells(runs, wanted, done[0][1]) if sweep_folds.is_pooled(planned) else {}
-        for heading, cell in cells.items():
+        for heading, cell in (cells | over_folds).items():
             columns.setdefault(heading, []).append(cell)
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 

@@ -21,10 +21,10 @@ def trim_overheads() -> None:
 
 
 def keep_freed_memory() -> None:
-    """For training, before any thread starts.
+    """Before any thread starts.
 
-    On a CPU, XLA frees gigabytes of scratch space after every step, and mapping them again takes a fifth of the time.
-    Only the main heap can keep them, and many cores would queue for its lock.
+    On a CPU, XLA frees gigabytes of scratch space after every training step, and mapping them again takes a fifth of
+    the time. Only the main heap can keep them, and many cores would queue for its lock.
     """
     if platform.libc_ver()[0] == "glibc" and core_count() <= _MOST_CORES_ON_ONE_HEAP:
         for setting, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):

@@ -9,15 +9,18 @@ import jax.numpy as jnp
 
 from mffl_jax.models.fast.folding import Linear, batch_norm
 from mffl_jax.models.fast.maximum import max_fusion
-from mffl_jax.models.fast.runtime import Call
+from mffl_jax.models.fast.runtime import Call, Runtime
 from mffl_jax.models.layers import Moments
 
 
+def is_plain(conv: nn.Conv) -> bool:
+    options = (conv.feature_group_count, conv.mask, conv.precision, conv.input_dilation)
+    return options == (1, None, None, 1) and conv.dtype is not None
+
+
 def is_pointwise(conv: nn.Conv) -> bool:
-    plain = (conv.feature_group_count, conv.mask, conv.precision, conv.input_dilation) == (1, None, None, 1)
-    size = conv.kernel_size
-    ones = isinstance(size, tuple) and set(size) == {1}
-    return plain and ones and conv.padding in ("SAME", 0) and isinstance(conv.strides, int) and conv.dtype is not None
+    ones = isinstance(conv.kernel_size, tuple) and set(conv.kernel_size) == {1}
+    return is_plain(conv) and ones and conv.padding in ("SAME", 0) and isinstance(conv.strides, int)
 
 
 def pointwise(call: Call, x: jax.Array) -> jax.Array:
@@ -30,20 +33,23 @@ def pointwise(call: Call, x: jax.Array) -> jax.Array:
 
 
 def halve(call: Call, x: jax.Array) -> jax.Array:
-    return call.runtime.pin(_halve(x))
+    return call.runtime.pin(_halve(call.runtime, x))
 
 
-def _halve(x: jax.Array) -> jax.Array:
+def _halve(runtime: Runtime, x: jax.Array) -> jax.Array:
     """As a maximum of four pictures, whose gradient is far cheaper than a window's."""
     _, height, width, channels = x.shape
     rows, columns = height // 2, width // 2
-    corners = x[:, : 2 * rows, : 2 * columns].reshape(-1, rows, 2, columns, 2, channels).transpose(2, 4, 0, 1, 3, 5)
-    return max_fusion(corners.reshape(4, -1, rows, columns, channels))
+    windows = x[:, : 2 * rows, : 2 * columns].reshape(-1, rows, 2, columns, 2, channels)
+    if runtime.on_cpu:  # where a maximum over a short first axis is ten times slower
+        pairs = jnp.maximum(windows[:, :, 0], windows[:, :, 1])
+        return jnp.maximum(pairs[..., 0, :], pairs[..., 1, :])
+    return max_fusion(windows.transpose(2, 4, 0, 1, 3, 5).reshape(4, -1, rows, columns, channels))
 
 
 def dfm(call: Call, x: jax.Array, train: bool = False) -> jax.Array:
     """Pools before the negation and the norm, which spares the full-size output."""
-    module, params, pin = call.module, call.params, call.runtime.pin
+    module, params, runtime, pin = call.module, call.params, call.runtime, call.runtime.pin
     x = x.astype(module.dtype)
     forward = pin(_convolve(x, params["plain"], module.stride, 1) + _convolve(x, params["dilated"], module.stride, 2))
     moments = None
@@ -52,7 +58,7 @@ def dfm(call: Call, x: jax.Array, train: bool = False) -> jax.Array:
         moments = Moments(jnp.concatenate([mean, -mean]), jnp.tile(variance, 2), size)
     scale, bias = batch_norm(call, ("norm",), moments)
     # An output only rises or only falls with `forward`, so a window's highest or lowest value gives its maximum.
-    highest, lowest = (_halve(forward), -_halve(-forward)) if module.pooled else (forward, forward)
+    highest, lowest = (_halve(runtime, forward), -_halve(runtime, -forward)) if module.pooled else (forward, forward)
     slopes = (scale[: module.filters], -scale[module.filters :])
     both = jnp.concatenate([jnp.where(slope >= 0, highest, lowest) * slope for slope in slopes], axis=-1)
     y = nn.relu(both + bias).astype(x.dtype)

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 
 from mffl_jax.devices import nvidia_generation
 from mffl_jax.models.bcfsnet import DFM, ConvNorm, Halve
-from mffl_jax.models.fast import convolutions, mffl, transformer, vit
+from mffl_jax.models.fast import convolutions, mffl, transformer, vit, winograd
 from mffl_jax.models.fast.runtime import row_major
 from mffl_jax.models.layers import BatchNorm
 from mffl_jax.models.mffl import FSTFL, MFFL, MFConv3D
@@ -33,6 +33,10 @@ class Form:
     if_faster: bool = False  # off until a check has found it right and faster
 
 
+def _cpu(device: Any, dtype: DTypeLike) -> bool:
+    return device.platform == "cpu"
+
+
 def _gpu(device: Any, dtype: DTypeLike) -> bool:
     return device.platform == "gpu"
 
@@ -50,6 +54,7 @@ _TRUNKS: dict[type[nn.Module], str | None] = {MFFLNet: None, UniFormerV2: None}
 FORMS = (
     Form("layouts", {MFFL: None, ConvNorm: None, BatchNorm: None}, row_major, runs_on=_gpu),
     Form("pointwise", {nn.Conv: None}, convolutions.pointwise, convolutions.is_pointwise),
+    Form("winograd", {nn.Conv: None}, winograd.convolve, winograd.suits, runs_on=_cpu),
     Form("pooling", {Halve: "96600f23"}, convolutions.halve),
     Form("dfm", {DFM: "0060ef1d"}, convolutions.dfm),
     Form("mfconv3d", {MFConv3D: "6a463fbd"}, mffl.mfconv3d, lambda module: all(k % 2 for k in module.kernel_sizes)),

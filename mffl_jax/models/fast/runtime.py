@@ -23,6 +23,10 @@ class Runtime:
     def device_count(self) -> int:
         return self.mesh.size if self.mesh else 1
 
+    @property
+    def on_cpu(self) -> bool:
+        return self.mesh is not None and self.mesh.devices.flat[0].platform == "cpu"
+
     def on_each_device(self, function: Callable[..., Any], x: jax.Array, *weights: Any, axis: int = 0) -> jax.Array:
         """`function` of each device's own examples, which lie along `axis`. It is for what XLA cannot partition."""
         if not self.mesh or self.mesh.size == 1:

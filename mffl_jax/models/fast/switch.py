@@ -21,7 +21,7 @@ def apply(
 ) -> Any:
     """`network.apply(variables, *args, **kwargs)`. `training` says that a gradient will be taken."""
     # Accelerators round float32 products to 10 or 7 bits unless told not to.
-    rounds = runtime.dtype == jnp.float32 and runtime.mesh and runtime.mesh.devices.flat[0].platform != "cpu"
+    rounds = runtime.dtype == jnp.float32 and runtime.mesh and not runtime.on_cpu
     precision = "highest" if rounds else jax.config.values["jax_default_matmul_precision"]
     with nn.intercept_methods(_Switch(runtime, training)), jax.default_matmul_precision(precision):
         return network.apply(variables, *args, **kwargs)
