@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mffl_jax.cli.printing import print_table
-from mffl_jax.media.process import keep_freed_memory
+from mffl_jax.media.process import HUGE_PAGES
 
 CASES = ("fsvr:train:2", "fsvr:train:16", "lfvr:train:2", "fsvr:infer:2", "fsvr:infer:32", "outdoor_fire:train:64")
 MODES = ("float32", "bf16", "compiled")
@@ -23,7 +23,6 @@ def trial(case: str, side: str, everyone: Any, device: Any) -> tuple[float, int]
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")
     if side != "jax":
         os.environ["JAX_PLATFORMS"] = "cpu"
-    keep_freed_memory()  # as `mffl train` does; PyTorch gains from it too
     import jax
 
     from mffl_jax.config import load_config
@@ -56,6 +55,7 @@ def trial(case: str, side: str, everyone: Any, device: Any) -> tuple[float, int]
 
 
 def compare(case: str, sides: Sequence[str]) -> list[tuple[float, int]]:
+    os.environ.update(HUGE_PAGES)  # as `mffl` does; PyTorch gains from them too
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(len(sides), context) as pool:
         everyone, device = manager.Barrier(len(sides)), manager.Lock()

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from mffl_jax.errors import UserError, redact
-from mffl_jax.media.process import configure_opencv, keep_freed_memory, trim_overheads
+from mffl_jax.media.process import configure_opencv, restart_with_huge_pages, trim_overheads
 
 # Each is a module of mffl_jax.cli with add_arguments(parser) and run(args).
 COMMANDS = {
@@ -35,9 +35,16 @@ COMMANDS = {
 _USER_ERROR, _INTERRUPTED = 2, 130
 
 
+def program() -> int:
+    """`main`, in a process of its own."""
+    if sys.argv[1:2] != ["watch"]:  # it runs for months, and small pages are given back sooner
+        restart_with_huge_pages()
+    trim_overheads()
+    return main()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
-    trim_overheads()
     _log_to_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for file names that the terminal's encoding lacks
@@ -71,8 +78,6 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary}.")
         if arguments[:1] == [name]:
-            if name != "watch":  # it runs for months, and should give back what a busy hour took
-                keep_freed_memory()
             module = importlib.import_module(f"mffl_jax.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
@@ -112,4 +117,4 @@ def _log_to_stderr() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

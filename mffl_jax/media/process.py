@@ -1,15 +1,19 @@
 """Settings for the whole process, which only a program may make, and never an import."""
 
 import atexit
-import ctypes
 import gc
 import os
 import platform
+import sys
 
-from mffl_jax.parallel import core_count
+# On a CPU, XLA maps gigabytes of scratch space anew for every step. In small pages that takes a third of the time.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # glibc's malloc.h
-_MOST_CORES_ON_ONE_HEAP = 8
+
+def restart_with_huge_pages() -> None:
+    """glibc reads its settings only when a process starts. A user's own are left alone."""
+    if platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | HUGE_PAGES)
 
 
 def trim_overheads() -> None:
@@ -18,17 +22,6 @@ def trim_overheads() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Python's last collections would search every object of JAX's.
     atexit.register(gc.freeze)
-
-
-def keep_freed_memory() -> None:
-    """Before any thread starts.
-
-    On a CPU, XLA frees gigabytes of scratch space after every training step, and mapping them again takes a fifth of
-    the time. Only the main heap can keep them, and many cores would queue for its lock.
-    """
-    if platform.libc_ver()[0] == "glibc" and core_count() <= _MOST_CORES_ON_ONE_HEAP:
-        for setting, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-            ctypes.CDLL(None).mallopt(setting, value)
 
 
 def configure_opencv() -> None:
