@@ -95,7 +95,7 @@ def main() -> None:
     for name, side in (("JAX", in_jax), ("PyTorch", in_pytorch)):
         narrow, wide = (side(model, config, precision) for precision in ("bfloat16", "float32"))
         batches = ((clips[first :: args.batches], labels[first :: args.batches]) for first in range(args.batches))
-        errors = np.array([list(map(relative_error, narrow(*batch), wide(*batch))) for batch in batches])
+        errors = np.array([list(map(relative_error, narrow(*batch), wide(*batch), strict=True)) for batch in batches])
         rows.append([name, *(f"{column.mean():.4f}, {np.median(column):.4f}" for column in errors.T)])
     print_table(rows)
 

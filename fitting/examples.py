@@ -101,6 +101,7 @@ def _paste(picture: Picture, scene: Tile, rng: np.random.Generator) -> Tile:
 
 def _degrade(tile: Tile, rng: np.random.Generator) -> Tile:
     """Glare, gloom, infrared's lack of colour, low resolution, noise, compression and an operator's mask."""
+    pixels: np.ndarray
     pixels, cover = tile.pixels.astype(np.float32), tile.cover
     if rng.random() < 0.5:
         pixels, cover = pixels[:, ::-1], cover[..., ::-1]

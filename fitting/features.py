@@ -29,7 +29,7 @@ class Features:
     source: np.ndarray
     kind: np.ndarray
 
-    def __add__(self, other: "Features") -> "Features":
+    def __add__(self, other: Features) -> Features:
         return Features(*(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self)))
 
 

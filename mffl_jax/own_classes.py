@@ -46,7 +46,7 @@ def _collect(name: str, value: Any, home: str, statements: dict[str, str]) -> No
 def _literal(name: str, value: Any) -> str:
     try:
         ast.literal_eval(text := repr(value))
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         raise UserError(
             f"Your module uses the variable {name}, a {type(value).__name__}, which cannot be written to its file. "
             "Make it inside the module, or put the module in a file and name it as FILE.py:Class."

@@ -1,23 +1,30 @@
 """Work on every core, in order and in bounded memory."""
 
 import os
+import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from multiprocessing import resource_tracker
 from threading import Event
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def core_count() -> int:
     """The cores that this process may use, which under a scheduler are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
-def thread_map(
+def start_resource_tracker() -> None:
+    """Python's helper for shared memory outlasts Ctrl-C and SIGTERM itself, and SIGHUP only if it inherits a block."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
+    try:
+        resource_tracker.ensure_running()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def thread_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], waiting: int = 0, stop: Event | None = None
 ) -> Iterator[Result]:
     """Like `map`, on threads: PyAV and OpenCV release the GIL. At most `waiting` results are not yet taken.
@@ -40,7 +47,7 @@ def thread_map(
 
 
 @contextmanager
-def ahead(items: Iterable[Item], count: int = 1) -> Iterator[Iterator[Item]]:
+def ahead[Item](items: Iterable[Item], count: int = 1) -> Iterator[Iterator[Item]]:
     """Makes the next `count` items on another thread while the caller works on this one. It begins at once."""
     iterator, pool = iter(items), ThreadPoolExecutor(1)
     upcoming = deque(pool.submit(next, iterator) for _ in range(count))

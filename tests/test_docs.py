@@ -7,11 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import ROOT
 
 PAGES = ["training", "own-models", "datasets", "weights", "prediction", "api", "papers", "study"]
 
 
+@pytest.mark.slow
 def test_the_examples_run_and_the_demo_needs_mffl(tmp_path):
     assert {page.stem for page in ROOT.glob("docs/*.md") if " tested\n" in page.read_text()} <= set(PAGES)
     ours = ("MFFL_CACHE_DIR", "TFDS_DATA_DIR", "XLA_FLAGS")

@@ -144,14 +144,14 @@ def test_a_damaged_checkpoint_is_reported_and_the_one_before_resumes_on_fewer_de
     "error", [MemoryError(), OSError(5, "Input/output error"), ValueError("RESOURCE_EXHAUSTED: Too many open files")]
 )
 def test_a_checkpoint_that_could_not_be_read_is_not_taken_for_damaged(finished, tmp_path, monkeypatch, error):
-    run, load = RunFolder(unfinished_copy(finished, tmp_path / "run")), storage.v1.load
+    run, (context, load) = RunFolder(unfinished_copy(finished, tmp_path / "run")), storage._reader()
 
     def fail_on_the_newest(path):
         if path.name == "12":
             raise error
         return load(path)
 
-    monkeypatch.setattr(storage.v1, "load", fail_on_the_newest)
+    monkeypatch.setattr(storage, "_reader", lambda: (context, fail_on_the_newest))
     with pytest.raises(UserError, match="checkpoints/12, which is left as it is"):
         checkpoints.load_newest(run)
     assert run.saved_steps() == [12, 11]

@@ -25,6 +25,7 @@ from mffl_jax.errors import UserError, redact
 from mffl_jax.media import streams, urls
 from mffl_jax.media.reading import MediaError, stream_frames
 from mffl_jax.media.writing import encode_jpeg
+from mffl_jax.monitoring.receivers import Webhook
 from tests import recordings
 from tests.recordings import GREY, RED, is_red, overwrite, places, record
 
@@ -76,6 +77,10 @@ def serve(monkeypatch):
                 with suppress(OSError):
                     for part in [] if refused or isinstance(page, str) else [page] if isinstance(page, bytes) else page:
                         self.wfile.write(part)
+
+            def do_POST(self):
+                pages[self.path] = self.rfile.read(int(self.headers["Content-Length"]))
+                self.do_GET()
 
             def log_message(self, *_): ...
 
@@ -130,6 +135,21 @@ def test_https_is_verified_against_the_authorities(tmp_path, serve, video, monke
     for certificate in (None, authority.pem):
         with pytest.raises(MediaError, match="mismatch"):
             take(misnamed, certificate=certificate)
+
+
+def test_a_webhook_under_a_home_made_authority_is_reached_and_no_impostor(tmp_path, serve):
+    authority, pages = certify(tmp_path, "authority"), {}
+
+    def send(*identity):
+        address = serve(pages, certify(tmp_path, "hook", *identity)) + "/alarms"
+        Webhook(SimpleNamespace(address=address, certificate=authority.pem)).send({"event": "alarm"})
+
+    for impostor in ([LOOPBACK], [x509.DNSName("other.test"), authority]):
+        with pytest.raises(OSError, match="CERTIFICATE_VERIFY_FAILED"):
+            send(*impostor)
+    assert not pages
+    send(LOOPBACK, authority)
+    assert pages == {"/alarms": b'{"event": "alarm"}'}
 
 
 @pytest.mark.parametrize("path", ["/a.ts", "/a.m3u8"])

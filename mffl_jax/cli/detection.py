@@ -38,7 +38,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def reading(args: argparse.Namespace) -> "Reading":
+def reading(args: argparse.Namespace) -> Reading:
     from mffl_jax.detection.footage import Reading
 
     return Reading(args.sequence or bool(args.interval), args.interval, args.rate)
@@ -86,7 +86,7 @@ def add_alarm_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--snapshots", type=local_path, metavar="DIR", help="save a picture of each alarm here")
 
 
-def make_detector(args: argparse.Namespace, batch_size: int = 0) -> "Detector":
+def make_detector(args: argparse.Namespace, batch_size: int = 0) -> Detector:
     from mffl_jax.detection.detector import Detector
 
     return Detector(
@@ -100,7 +100,7 @@ def make_detector(args: argparse.Namespace, batch_size: int = 0) -> "Detector":
     )
 
 
-def make_tracker(args: argparse.Namespace) -> "Tracker":
+def make_tracker(args: argparse.Namespace) -> Tracker:
     from mffl_jax.detection.alarms import Tracker
     from mffl_jax.detection.annotate import save_snapshot
 

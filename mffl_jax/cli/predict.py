@@ -70,7 +70,7 @@ class _Printer:
         self._alarms: list[Event] = []
         self._end: float | None = None
 
-    def result(self, result: "Result") -> None:
+    def result(self, result: Result) -> None:
         if self._args.json:
             print(json.dumps(result.to_json()), flush=True)
         if not self._timeline:
@@ -87,14 +87,14 @@ class _Printer:
             self._flush()
         self._stretch, self._end = (start, result.end, peak), result.end
 
-    def gap(self, gap: "Gap") -> None:
+    def gap(self, gap: Gap) -> None:
         if self._timeline:
             self._flush()
             print(f"  {_clock(gap.start)} - {_clock(gap.end)}  (no frames)")
         else:
             print(f"{gap.source} has no frames from {_clock(gap.start)} to {_clock(gap.end)}.", file=sys.stderr)
 
-    def event(self, event: "Event") -> None:
+    def event(self, event: Event) -> None:
         if event.kind == "end" and self._args.events:
             print(json.dumps(event.to_json() | {"event": "alarm"}), flush=True)
         elif event.kind == "end":
@@ -121,11 +121,11 @@ class _Printer:
         self._stretch = None
 
 
-def _shown(result: "Result") -> float:
+def _shown(result: Result) -> float:
     return result.probabilities[result.label] if result.score is None else result.score
 
 
-def _caption(result: "Result") -> str:
+def _caption(result: Result) -> str:
     from mffl_jax.detection.annotate import caption
 
     return caption(result)

@@ -24,7 +24,7 @@ from mffl_jax.labels.names import ALL, SPLITS
 def _reading(folder: Path) -> Iterator[None]:
     try:
         yield
-    except (UserError, MemoryError, PermissionError):
+    except UserError, MemoryError, PermissionError:
         raise
     except Exception as error:
         raise UserError(
@@ -88,7 +88,7 @@ class Dataset:
                         raise ValueError(f"{Path(shard.filename).name} is missing or short")
 
     @classmethod
-    def if_present(cls, folder: Path) -> "Dataset | None":
+    def if_present(cls, folder: Path) -> Dataset | None:
         try:
             return cls(folder)
         except UserError:

@@ -101,7 +101,7 @@ def _boxes(row: Row) -> tuple[Box, ...]:
         boxes = np.array(json.loads(written), float)
         if boxes.size and not (boxes.shape[1:] == (4,) and (boxes[:, :2] < boxes[:, 2:]).all()):
             raise ValueError
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise UserError(
             f'{row.place}: boxes_xyxy is {written[:80]!r}, not "[[left, top, right, bottom], ...]" in pixels.'
         ) from None

@@ -29,7 +29,7 @@ class Appearance:
     looks: np.ndarray  # of all the frames
 
     @classmethod
-    def of(cls, first: np.ndarray, frames: Looks) -> "Appearance":
+    def of(cls, first: np.ndarray, frames: Looks) -> Appearance:
         return cls(perceptual_hash(first), perceptual_hash(cv2.flip(first, 1)), frames.array())
 
 

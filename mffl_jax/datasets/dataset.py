@@ -24,6 +24,7 @@ from mffl_jax.files import datasets_folder, find_file, local_path, read_json
 from mffl_jax.labels.names import class_name
 from mffl_jax.media.preprocessing import Preprocessing
 from mffl_jax.media.reading import decode_frames, decode_image
+from mffl_jax.parallel import start_resource_tracker
 
 _log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ def open_dataset(data: ConfigDict, kept: Collection[str] = ()) -> Dataset:
 
     `kept` are the digests of builds of format 1 that runs began on. If the source still gives one, that is the dataset.
     """
+    start_resource_tracker()  # for the data workers, before a progress bar starts it unprotected
     options = _options(data)
     if kept and not options.redraws:
         with contextlib.suppress(UserError):
@@ -87,7 +89,7 @@ def check_fold(data: ConfigDict) -> None:
         _locate(data.name, data.source, _options(data))
     except FoldError:
         raise
-    except (UserError, OSError):
+    except UserError, OSError:
         pass
 
 

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from multiprocessing import resource_tracker
 from typing import Any
 
 import grain
@@ -57,7 +56,7 @@ def training_batches(
     workers: int = 0,
     share: Share | None = None,
     balance: bool = False,
-) -> Generator[Batch, None, None]:
+) -> Generator[Batch]:
     """{"clips": [B, T, S, S, 3], "labels": [B]} for each step. Close the iterator to stop its workers.
 
     Crops of fixed cameras' stills also have "boxes": [B, N, 4] in shares of the crop, padded with rows of zeros.
@@ -73,7 +72,6 @@ def training_batches(
     threads = 1 if workers else core_count()
     iterable = batches.to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads))
     if workers:
-        _start_resource_tracker()
         # Grain reads absl's flags, which nothing else parses.
         flags.FLAGS.mark_as_parsed()
         iterable = iterable.mp_prefetch(
@@ -91,15 +89,6 @@ def _stream(dataset: Dataset, seed: int, balance: bool) -> grain.MapDataset:
     labels = np.array(dataset.index("train")[1])
     members = (grain.MapDataset.source(np.flatnonzero(labels == name).tolist()) for name in np.unique(labels))
     return grain.MapDataset.mix([own.shuffle(seed).repeat() for own in members]).map(records.__getitem__)
-
-
-def _start_resource_tracker() -> None:
-    """Python's helper for shared memory outlasts Ctrl-C and SIGTERM itself, and SIGHUP only if it inherits a block."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
-    try:
-        resource_tracker.ensure_running()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _out_of_shared_memory(batch: Batch) -> Batch:

@@ -120,7 +120,7 @@ def _declared_splits(root: Path, images: Sequence[Path]) -> dict[Path, str]:
     for file in sorted(file for home in homes if home.is_relative_to(root) for file in home.glob("[!.]*.y*ml")):
         try:
             content = dict(yaml.load(read_text(file)[0], yaml.BaseLoader))
-        except (yaml.YAMLError, TypeError, ValueError):
+        except yaml.YAMLError, TypeError, ValueError:
             continue  # some other tool's file; `names_in` refuses a broken one that has names
         for key, value in content.items():
             for entry in (value if isinstance(value, list) else [value]) if (split := split_name(key)) else ():

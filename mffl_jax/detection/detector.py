@@ -4,7 +4,6 @@ import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -30,7 +29,6 @@ from mffl_jax.weights.folder import Model
 from mffl_jax.weights.prompt_model import prompt_model, read_prompts
 
 _LOOKS_AHEAD = 8  # so that decoding goes on through a whole batch, and through compiling
-_Seen = TypeVar("_Seen")
 Input = str | Path | np.ndarray
 
 
@@ -59,7 +57,7 @@ class Detector:
         self._for_faint_smoke = (Classifier(lookout, 1), SecondLook(self.classifier)) if lookout else None
         self._configure(tiles, ignore, threshold)
 
-    def for_camera(self, tiles: int, ignore: Sequence[Box], threshold: float) -> "Detector":
+    def for_camera(self, tiles: int, ignore: Sequence[Box], threshold: float) -> Detector:
         """Another detector with the same compiled model, and a history of its own."""
         other = copy.copy(self)
         other._configure(tiles, ignore, threshold)
@@ -139,9 +137,9 @@ class Detector:
         if self._lookout:
             self._lookout.warm_up()
 
-    def _read(
-        self, footage: Iterable[Footage], look: Callable[[str, Window], _Seen], begin: Callable[[], None] = lambda: None
-    ) -> Iterator[tuple[Footage, _Seen | Failure]]:
+    def _read[Seen](
+        self, footage: Iterable[Footage], look: Callable[[str, Window], Seen], begin: Callable[[], None] = lambda: None
+    ) -> Iterator[tuple[Footage, Seen | Failure]]:
         errors: deque[MediaError] = deque()
         for one in footage:
             source = str(one.path)

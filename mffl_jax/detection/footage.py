@@ -52,7 +52,7 @@ class Pixels(Footage):
     array: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
-    def of(cls, array: np.ndarray, name: str, rate: float | None) -> "Pixels":
+    def of(cls, array: np.ndarray, name: str, rate: float | None) -> Pixels:
         if array.dtype != np.uint8 or array.ndim not in (3, 4) or array.shape[-1] != 3 or not array.size:
             raise UserError(
                 f"{name} is {array.dtype} {list(array.shape)}, but must be RGB in uint8: [height, width, 3] for an "

@@ -33,7 +33,7 @@ class Outcome:
     minutes: list[float]  # for each boxed fire, until an alarm on its plume; infinite if there was none
     false_alarms: list[bool]  # for each quiet stretch
 
-    def __add__(self, other: "Outcome") -> "Outcome":
+    def __add__(self, other: Outcome) -> Outcome:
         return Outcome(self.minutes + other.minutes, self.false_alarms + other.false_alarms)
 
     @property
@@ -84,4 +84,4 @@ def best_threshold(ignitions: Sequence[Ignition]) -> float:
 def across_folds(folds: Sequence[Sequence[Ignition]]) -> tuple[Outcome, list[float]]:
     """Judges each fold at the threshold that the other folds choose."""
     thresholds = [best_threshold([one for other in folds if other is not fold for one in other]) for fold in folds]
-    return sum(map(judge, folds, thresholds), Outcome([], [])), thresholds
+    return sum(map(judge, folds, thresholds, strict=True), Outcome([], [])), thresholds

@@ -29,7 +29,7 @@ class Result:
         """The likeliest class other than normal."""
         return max((name for name in self.probabilities if name != "normal"), key=self.probabilities.__getitem__)
 
-    def without_pictures(self) -> "Result":
+    def without_pictures(self) -> Result:
         return replace(self, frame=None, before=None)
 
     def to_json(self) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class Predictions:
     probabilities: np.ndarray  # [N, K]
     sources: list[str]  # examples of one video or camera share one
 
-    def __add__(self, other: "Predictions") -> "Predictions":
+    def __add__(self, other: Predictions) -> Predictions:
         labels, probabilities = np.r_[self.labels, other.labels], np.r_[self.probabilities, other.probabilities]
         names, sources = self.names + other.names, self.sources + other.sources
         return Predictions(self.split, self.classes, names, labels, probabilities, sources)

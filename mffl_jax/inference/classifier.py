@@ -3,7 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,6 @@ from mffl_jax.models.fast.runtime import Runtime
 from mffl_jax.weights.folder import Model
 from mffl_jax.weights.spec import ModelSpec, Variables
 
-Tag = TypeVar("Tag")
 # Frames in a batch, on each device. A CPU gains nothing from more.
 _FRAMES_ON_ACCELERATOR, _FRAMES_ON_CPU = 256, 8
 _LARGE_MATRIX = 2**19
@@ -105,11 +104,11 @@ class Classifier:
         """uint8 [N, T, size, size, 3] -> probabilities [N, K]."""
         return next(self.each([(None, clips)]))[1]
 
-    def each(self, groups: Iterable[tuple[Tag, np.ndarray]]) -> Iterator[tuple[Tag, np.ndarray]]:
+    def each[Tag](self, groups: Iterable[tuple[Tag, np.ndarray]]) -> Iterator[tuple[Tag, np.ndarray]]:
         """Probabilities for each tagged group of clips, in order. Batches are filled across groups."""
         return ((tag, output.probabilities) for tag, output in self.outputs(groups))
 
-    def outputs(self, groups: Iterable[tuple[Tag, np.ndarray]]) -> Iterator[tuple[Tag, Output]]:
+    def outputs[Tag](self, groups: Iterable[tuple[Tag, np.ndarray]]) -> Iterator[tuple[Tag, Output]]:
         waiting: deque[tuple[Tag, int]] = deque()
         rows: list[tuple[np.ndarray, np.ndarray]] = []
 
@@ -148,5 +147,4 @@ class Classifier:
 
 def _chunks(clips: Iterator[np.ndarray], size: int) -> Iterator[list[np.ndarray]]:
     for _, alike in itertools.groupby(clips, np.shape):
-        while chunk := list(itertools.islice(alike, size)):
-            yield chunk
+        yield from map(list, itertools.batched(alike, size, strict=False))

@@ -28,7 +28,7 @@ def tower_features(model: Model, block: int, tiles: Iterable[np.ndarray]) -> Ite
         feature, tokens = (kept["intermediates"][name]["__call__"][0][:, 0] for name in names)
         return feature, jax.nn.standardize(tokens[:, 1:]).astype(np.float16)
 
-    variables, remaining = jax.device_put(model.variables), iter(tiles)
-    while batch := list(itertools.islice(remaining, _BATCH)):
+    variables = jax.device_put(model.variables)
+    for batch in itertools.batched(tiles, _BATCH, strict=False):
         outputs = jax.device_get(run(variables, np.resize(batch, (_BATCH, *batch[0].shape))))
         yield from zip(*(output[: len(batch)] for output in outputs), strict=True)

@@ -72,7 +72,7 @@ def packets(container: Any) -> Iterator[Any]:
             # The empty packets at the end only ask for a flush.
             yield from (packet for packet in container.demux() if packet.size)
             return
-        except (av.InvalidDataError, av.BlockingIOError, av.PatchWelcomeError):
+        except av.InvalidDataError, av.BlockingIOError, av.PatchWelcomeError:
             yield None
         except IndexError:  # at the very end, PyAV 18 may try to flush a track that appeared on the way
             return

@@ -22,7 +22,7 @@ class Preprocessing:
     test_views: int
 
     @classmethod
-    def of(cls, data: Any) -> "Preprocessing":
+    def of(cls, data: Any) -> Preprocessing:
         """From a config's `data` section."""
         return cls(data.num_frames, data.size, data.resize, data.test_views)
 

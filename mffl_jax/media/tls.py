@@ -30,6 +30,11 @@ def authorities(certificate: Path | None) -> str:
     return str(certificate or ssl.get_default_verify_paths().cafile or certifi.where())
 
 
+def new_context() -> ssl.SSLContext:
+    """It verifies as FFmpeg does. Python's default also refuses many home-made certificates, for their form alone."""
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
 def options(url: str, certificate: Path | None, timeout: float) -> dict[str, str]:
     """For any URL, since a plain one may redirect to TLS."""
     verified = {"tls_verify": "1", "ca_file": authorities(certificate)}
@@ -50,7 +55,8 @@ def objection(url: str, options: dict[str, str], timeout: float) -> str | None:
     if not (address := _address(url)):
         return None
     try:
-        context = ssl.create_default_context(cafile=options["ca_file"])
+        context = new_context()
+        context.load_verify_locations(options["ca_file"])
         context.check_hostname = "verifyhost" not in options
         with (
             socket.create_connection(address, timeout) as plain,

@@ -6,24 +6,36 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import requests
-from requests.adapters import HTTPAdapter
+from requests.adapters import DEFAULT_POOLSIZE, HTTPAdapter
 from requests.auth import HTTPDigestAuth
 from requests.utils import get_auth_from_url, urldefragauth
 
 from mffl_jax.media.frames import MediaError
+from mffl_jax.media.tls import new_context
 
 _MOST_BYTES = 2**28
+
+
+def new_session() -> requests.Session:
+    session = requests.Session()
+    session.mount("https://", _adapter())
+    return session
+
+
+def _adapter(**options: Any) -> HTTPAdapter:
+    adapter = HTTPAdapter()
+    adapter.init_poolmanager(DEFAULT_POOLSIZE, DEFAULT_POOLSIZE, ssl_context=new_context(), **options)
+    return adapter
 
 
 class Client:
     """`tls` is the options that FFmpeg would be given for `url`. Messages use `name`."""
 
     def __init__(self, url: str, name: str, tls: dict[str, str], timeout: float) -> None:
-        self._name, self._session = name, requests.Session()
+        self._name, self._session = name, new_session()
         self._settings: dict[str, Any] = {"timeout": timeout, "verify": tls["ca_file"], "stream": True}
         if "verifyhost" in tls:
-            adapter = HTTPAdapter()
-            adapter.init_poolmanager(1, 1, assert_hostname=False)  # it showed the very certificate that we hold
+            adapter = _adapter(assert_hostname=False)  # it showed the very certificate that we hold
             host = urlsplit(requests.Request("GET", url).prepare().url or url).netloc.rpartition("@")[2]
             self._session.mount(f"https://{host}/", adapter)
 

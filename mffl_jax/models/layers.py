@@ -105,7 +105,7 @@ class Moments(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, x: jax.Array, axis_name: str | None = None) -> "Moments":
+    def of(cls, x: jax.Array, axis_name: str | None = None) -> Moments:
         rows = x.reshape(-1, x.shape[-1]).astype(jnp.float32)
         mean, square, size = rows.mean(0), (rows * rows).mean(0), len(rows)
         if axis_name:

@@ -4,10 +4,8 @@ import json
 import logging
 from pathlib import Path
 
-import requests
-
 from mffl_jax.errors import UserError
-from mffl_jax.media import tls
+from mffl_jax.media import tls, web
 from mffl_jax.monitoring.events import Message
 from mffl_jax.monitoring.site import ReceiverSettings
 
@@ -42,15 +40,18 @@ class Receiver:
 class Webhook(Receiver):
     def send(self, message: Message) -> None:
         # A redirection would turn the POST into a GET, and its answer would pass for a delivery.
-        with requests.post(
-            self.settings.address,
-            data=json.dumps(message),
-            headers={"Content-Type": "application/json"},
-            timeout=TIMEOUT_SECONDS,
-            verify=tls.authorities(self.settings.certificate),
-            allow_redirects=False,
-            stream=True,
-        ) as response:
+        with (
+            web.new_session() as session,
+            session.post(
+                self.settings.address,
+                data=json.dumps(message),
+                headers={"Content-Type": "application/json"},
+                timeout=TIMEOUT_SECONDS,
+                verify=tls.authorities(self.settings.certificate),
+                allow_redirects=False,
+                stream=True,
+            ) as response,
+        ):
             status = response.status_code
         if status in _REFUSALS and message["event"] != "alarm":
             # A receiver that wants only alarms must not have them wait behind something else.

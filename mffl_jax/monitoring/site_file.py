@@ -94,7 +94,7 @@ def slug(name: str) -> str:
     return plain if plain and name.isascii() else f"{plain}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
-def _camera(file: "_File", index: int, table: Mapping[str, Any], defaults: CameraSettings) -> CameraSettings:
+def _camera(file: _File, index: int, table: Mapping[str, Any], defaults: CameraSettings) -> CameraSettings:
     values = file.values("camera", index, table)
     file.one_of("camera", index, ("name",), values)
     file.one_of("camera", index, ("url", "folder"), values)

@@ -22,7 +22,7 @@ class BaselineFile:
     library: str
 
     @classmethod
-    def recognise(cls, source: str, tensors: Tensors) -> "BaselineFile | None":
+    def recognise(cls, source: str, tensors: Tensors) -> BaselineFile | None:
         files = (cls(source, tensors, name, library) for name, namings in NAMINGS.items() for library in namings)
         return next((file for file in files if file._has(LANDMARKS[file.architecture])), None)
 

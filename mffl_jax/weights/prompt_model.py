@@ -70,15 +70,14 @@ def prompt_model(prompts: Prompts) -> Model:
 def embed_texts(texts: list[str]) -> np.ndarray:
     """CLIP's embeddings [N, 512] of sentences."""
     # Imported here, like the next function's, because a cached model needs none of them.
-    from tokenizers import Tokenizer
+    from tokenizers import Padding, Tokenizer
 
     from mffl_jax.weights.pretrained import CLIP_WEIGHTS, clip_file
     from mffl_jax.weights.torch_files import read_tensors
     from mffl_jax.weights.torch_names import from_torch
 
     tower, tokenizer = TextTower(), Tokenizer.from_file(str(clip_file("tokenizer.json")))
-    tokenizer.enable_padding()
-    encodings = tokenizer.encode_batch(texts)
+    encodings = tokenizer.compile().encode_batch(texts, padding=Padding())
     if len(encodings[0].ids) > tower.context:
         raise UserError(f"The prompt {max(texts, key=len)[:80]!r}... is past CLIP's limit of {tower.context} tokens.")
     tokens = np.array([encoding.ids for encoding in encodings])

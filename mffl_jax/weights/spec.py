@@ -64,7 +64,7 @@ class ModelSpec:
         return {"format_version": FORMAT_VERSION, **fields}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "ModelSpec":
+    def from_json(cls, stored: dict[str, Any]) -> ModelSpec:
         options = with_tuples(stored["options"])
         if stored["format_version"] == 1 and stored["architecture"] == "mfflnet":
             options |= {"kernel_sizes": (3, 5, 7), "finder_block": None}

@@ -1,5 +1,6 @@
 """How model folders and training checkpoints use Orbax."""
 
+import functools
 import hashlib
 import json
 import os
@@ -29,6 +30,17 @@ def _alone() -> dict[str, Any]:
     """Every host holds all the weights, so each reads or writes alone and waits for no other."""
     host = jax.process_index()
     return {"primary_host": host, "active_processes": {host}, "barrier_sync_key_prefix": f"host_{host}"}
+
+
+def _reader() -> tuple[Any, Any]:
+    """A context in which this host reads alone, and the function that loads a tree."""
+    if not hasattr(v1, "load"):  # Orbax 0.11, which the extra [onnx] brings
+        context = v1.Context(multiprocessing_options=v1.options.MultiprocessingOptions(**_alone()))
+        return context, functools.partial(v1.load_pytree, checkpointable_name=_ITEM)
+    context = v1.Context()
+    for option, value in _alone().items():
+        setattr(context.multiprocessing, option, value)
+    return context, v1.load
 
 
 def _handlers() -> tuple[Any, Any]:
@@ -68,13 +80,11 @@ def save(folder: Path, tree: Any) -> None:
 
 def load(folder: Path, expected: int | str | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
     """A tree, and the notes saved with it. They hold its checksum, unless that is `expected`."""
-    context = v1.Context()
-    for option, value in _alone().items():
-        setattr(context.multiprocessing, option, value)
+    context, load_tree = _reader()
     try:
         with context:
             notes: Any = v1.checkpointables_metadata(folder).custom_metadata or {}
-            tree = dict(v1.load(folder))
+            tree = dict(load_tree(folder))
         expected = notes.get("checksum") if expected is None else expected
         if expected != (_word_sum(tree) if isinstance(expected, int) else checksum(tree)):
             raise DamageError("its values differ from those that were saved")

@@ -94,7 +94,7 @@ def _read_legacy(path: Path) -> dict[str, np.ndarray]:
         return _state_dict(content, unpickler, lru_cache(1)(lambda key: data[places[key]]))
 
 
-def _state_dict(content: Any, unpickler: "_Unpickler", read: Callable[[str], bytes]) -> dict[str, np.ndarray]:
+def _state_dict(content: Any, unpickler: _Unpickler, read: Callable[[str], bytes]) -> dict[str, np.ndarray]:
     for wrapper in ("state_dict", "model_state", "model"):
         if isinstance(content, dict) and isinstance(content.get(wrapper), dict):
             content = content[wrapper]
@@ -122,7 +122,7 @@ class _Inert:
     """Stands for any class or function that the file names: it takes whatever it is given, and does nothing."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
-    def __call__(self, *arguments: Any) -> "_Inert":
+    def __call__(self, *arguments: Any) -> _Inert:
         return self
 
     def __setstate__(self, state: Any) -> None: ...

@@ -102,7 +102,7 @@ def from_torch(tensors: Mapping[str, np.ndarray], shapes: Any, source: str, nami
         elif not np.isfinite(value).all():
             problems.append(f"not finite: {name}")
         else:
-            moved = value.transpose(np.argsort(torch_axes(variable, value.ndim)))
+            moved = value.transpose(np.argsort(torch_axes(variable, value.ndim)).tolist())
             variables[path] = np.ascontiguousarray(moved, np.float32).reshape(shape)
     if problems:
         more = [f"and {len(problems) - 20} more"] if len(problems) > 20 else []

@@ -59,7 +59,7 @@ def _parse(code: Any) -> tuple[str, list[str]]:
     lines = inspect.getblock(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :])
     try:
         function: Any = ast.parse(textwrap.dedent("".join(lines))).body[0]
-    except (IndexError, SyntaxError):
+    except IndexError, SyntaxError:
         return "no source", []
     if isinstance(function, ast.FunctionDef) and ast.get_docstring(function):
         del function.body[0]

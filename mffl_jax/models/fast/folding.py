@@ -33,7 +33,7 @@ class Linear(NamedTuple):
     bias: jax.Array
 
     @classmethod
-    def of(cls, params: Mapping[str, Any]) -> "Linear":
+    def of(cls, params: Mapping[str, Any]) -> Linear:
         """From a dense layer's parameters, or a pointwise convolution's."""
         return cls(params["kernel"].reshape(params["kernel"].shape[-2:]), params["bias"])
 
@@ -42,7 +42,7 @@ class Linear(NamedTuple):
         rows = product(x.reshape(-1, x.shape[-1]), self.kernel) + self.bias.astype(x.dtype)
         return rows.reshape(*x.shape[:-1], -1)
 
-    def after(self, affine: Affine) -> "Linear":
+    def after(self, affine: Affine) -> Linear:
         """One layer that equals `affine`, then this one. It costs a pass over weights, not activations."""
         return Linear(affine.scale[:, None] * self.kernel, self.bias + (affine.bias[:, None] * self.kernel).sum(0))
 

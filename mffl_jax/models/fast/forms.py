@@ -46,7 +46,7 @@ def _ampere(device: Any, dtype: DTypeLike) -> bool:
 
 
 def _hopper(device: Any, dtype: DTypeLike) -> bool:
-    return nvidia_generation(device) == 9 and dtype == jnp.bfloat16 and jax.__version_info__ >= (0, 11)
+    return nvidia_generation(device) == 9 and dtype == jnp.bfloat16
 
 
 _TRUNKS: dict[type[nn.Module], str | None] = {MFFLNet: None, UniFormerV2: None}
@@ -56,8 +56,8 @@ FORMS = (
     Form("pointwise", {nn.Conv: None}, convolutions.pointwise, convolutions.is_pointwise),
     Form("winograd", {nn.Conv: None}, winograd.convolve, winograd.suits, runs_on=_cpu),
     Form("pooling", {Halve: "96600f23"}, convolutions.halve),
-    Form("dfm", {DFM: "0060ef1d"}, convolutions.dfm),
-    Form("mfconv3d", {MFConv3D: "6a463fbd"}, mffl.mfconv3d, lambda module: all(k % 2 for k in module.kernel_sizes)),
+    Form("dfm", {DFM: "c8074fa6"}, convolutions.dfm),
+    Form("mfconv3d", {MFConv3D: "c2c85351"}, mffl.mfconv3d, lambda module: all(k % 2 for k in module.kernel_sizes)),
     Form("fstfl", {FSTFL: "c5ac4911"}, mffl.fstfl),
     Form("embedding", {Embedding: "e011e5b4"}, vit.embedding),
     Form("attention", {Attention: "ae05147a"}, transformer.attention, lambda module: not module.causal),

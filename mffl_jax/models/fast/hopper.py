@@ -12,7 +12,8 @@ COMPILER_PARAMS = plgpu.CompilerParams(approx_math=True, lowering_semantics=plgp
 
 def shared_tiles(*shape: int, dtype: DTypeLike) -> Any:
     """Shared memory of [*shape, 64], laid out as the tensor cores read it."""
-    return plgpu.SMEM((*shape, TILE), dtype, transforms=(plgpu.TilingTransform((8, TILE)), plgpu.SwizzleTransform(128)))
+    transforms = plgpu.TilingTransform((8, TILE)), plgpu.SwizzleTransform(128)  # type: ignore[abstract]
+    return plgpu.SMEM((*shape, TILE), dtype, transforms=transforms)
 
 
 def by_row(values: jax.Array, like: jax.Array) -> jax.Array:
@@ -25,5 +26,9 @@ def by_column(ref: Any, like: jax.Array) -> jax.Array:
 
 def load_along(ref: Any, axis: int) -> jax.Array:
     """A vector, held by the threads that hold a tensor-core product's rows (axis 0) or columns (axis 1)."""
-    layout = plgpu.Layout.WGMMA.reduce(1 - axis)
-    return plgpu.load(ref, layout=layout, optimized=False)  # type: ignore[call-arg]  # JAX 0.10 has another signature
+    return load(ref, plgpu.Layout.WGMMA.reduce(1 - axis))
+
+
+def load(ref: Any, layout: Any) -> jax.Array:
+    """`layout` says which thread holds which values."""
+    return plgpu.load(ref, layout=layout, optimized=False)
