@@ -38,13 +38,17 @@ NETWORKS = {
     # So large an epsilon shows wherever it is left out.
     "plain vit": spec_of(frames=2, size=32, **SMALL_VIT, quick_gelu=False, pre_norm=False, epsilon=0.1),
     "bcfsnet": spec_of("bcfsnet", frames=1, size=22),
+    "even sides": spec_of("bcfsnet", frames=1, size=12),
+    "no dfm": spec_of("bcfsnet", frames=1, size=16, dfm=False, keep="different"),
 }
 CASES = [
     *(("mfflnet", form) for form in ("pointwise", "mfconv3d", "fstfl", "embedding", "attention", "mlp")),
     *(("odd tokens", form) for form in ("layouts", "mfconv3d", "cudnn", "trunk")),
     ("plain vit", "trunk"),
     *(("uniformerv2", form) for form in ("cross_attention", "trunk")),
-    *(("bcfsnet", form) for form in ("pointwise", "winograd", "pooling", "dfm")),
+    *(("bcfsnet", form) for form in ("pointwise", "winograd", "pooling", "dfm", "wsm")),
+    ("even sides", "dfm_blocks"),
+    ("no dfm", "wsm"),
 ]
 
 
@@ -68,7 +72,7 @@ def comparison(spec, form, train=True, precision="float32"):
 
 def test_every_form_is_tested_and_written_for_todays_code():
     # The kernels have tests of their own, in Pallas's interpreter.
-    assert {form for _, form in CASES} == {form.name for form in FORMS if not form.if_faster}
+    assert {form for _, form in CASES} == {form.name for form in FORMS if not form.name.endswith("_kernel")}
     for form in FORMS:
         assert form.literals == {kind: switch.current_fingerprint(form, kind) for kind in form.literals}
 
@@ -76,7 +80,8 @@ def test_every_form_is_tested_and_written_for_todays_code():
 @pytest.mark.parametrize("train", [True, False], ids=["train", "infer"])
 @pytest.mark.parametrize(("network", "form"), CASES)
 def test_each_form_gives_its_literal_modules_outputs_statistics_and_gradients(network, form, train, cudnn_calls):
-    forms = PORTABLE | {"cudnn"} if form == "trunk" else frozenset({form, "attention"} if form == "cudnn" else {form})
+    (needs,) = (one.needs for one in FORMS if one.name == form)
+    forms = PORTABLE | {"cudnn"} if form == "trunk" else frozenset({form, *needs})
     difference = comparison(NETWORKS[network], form, train).difference(forms)
     assert difference.error < 2e-5, difference
     assert bool(cudnn_calls) == ("cudnn" in forms)

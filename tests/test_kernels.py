@@ -4,17 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.pallas.mosaic_gpu import InterpretGPUParams
 
 from mffl_jax import devices
+from mffl_jax.models.fast import attention_kernel, mlp_kernel, time_kernel
 from mffl_jax.models.fast.comparison import relative_error
 from mffl_jax.models.fast.folding import Linear
-
-if jax.__version_info__ < (0, 11):
-    pytest.skip("the kernels need JAX 0.11, and so Python 3.12", allow_module_level=True)
-
-from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
-
-from mffl_jax.models.fast import attention_kernel, mlp_kernel
 
 COMPILED = devices.nvidia_generation(jax.devices()[0]) == 9
 INTERPRET = None if COMPILED else InterpretGPUParams()
@@ -49,7 +44,6 @@ def test_mlp_kernel():
     check(lambda *arguments: mlp_kernel.mlp(*arguments, INTERPRET), plain, normal(0, rows, width), up, down)
 
 
-@pytest.mark.skipif(not COMPILED and jax.__version_info__ < (0, 12), reason="needs the interpreter of JAX 0.12")
 def test_attention_kernel():
     frames, heads = (48, 12) if COMPILED else (1, 2)
     width = 64 * heads
@@ -66,3 +60,17 @@ def test_attention_kernel():
         normal(0, frames, 200, width),
         *weights,
     )
+
+
+@pytest.mark.parametrize("frames", [2, 32 if COMPILED else 5])
+def test_time_kernel(frames):
+    clips, positions, channels = (3, 196, 1536) if COMPILED else (1, 8, 256)
+
+    def plain(x, taps, bias):
+        layouts = ("NHWC", "HWIO", "NHWC")
+        return (
+            jax.lax.conv_general_dilated(x, taps[:, None, None], (1, 1), "SAME", None, None, layouts, channels) + bias
+        )
+
+    x, weights = normal(0, clips, frames, positions, channels), (normal(1, 7, channels), normal(2, channels))
+    check(lambda *arguments: time_kernel.convolve(*arguments, INTERPRET), plain, x, *weights)

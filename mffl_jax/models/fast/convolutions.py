@@ -28,7 +28,8 @@ def pointwise(call: Call, x: jax.Array) -> jax.Array:
     conv, kernel = call.module, call.params["kernel"]
     x = x[..., *[slice(None, None, conv.strides)] * len(conv.kernel_size), :].astype(conv.dtype)
     if conv.use_bias:
-        return Linear.of(call.params)(x)
+        # XLA would have the product add to what follows, which must then be written out first.
+        return jax.lax.optimization_barrier(Linear.of(call.params)(x))
     return (x.reshape(-1, x.shape[-1]) @ kernel.reshape(kernel.shape[-2:]).astype(x.dtype)).reshape(*x.shape[:-1], -1)
 
 
@@ -51,7 +52,12 @@ def dfm(call: Call, x: jax.Array, train: bool = False) -> jax.Array:
     """Pools before the negation and the norm, which spares the full-size output."""
     module, params, runtime, pin = call.module, call.params, call.runtime, call.runtime.pin
     x = x.astype(module.dtype)
-    forward = pin(_convolve(x, params["plain"], module.stride, 1) + _convolve(x, params["dilated"], module.stride, 2))
+    if "dfm_blocks" in runtime.forms and module.stride == 2 and x.shape[1] % 2 == x.shape[2] % 4 == 0:
+        forward = pin(_convolve_blocks(x, params["plain"], params["dilated"]))
+    else:
+        forward = pin(
+            _convolve(x, params["plain"], module.stride, 1) + _convolve(x, params["dilated"], module.stride, 2)
+        )
     moments = None
     if train:
         mean, variance, size = Moments.of(forward)
@@ -72,3 +78,22 @@ def _convolve(x: jax.Array, params: Any, stride: int, dilation: int) -> jax.Arra
     padding, layouts = [(dilation * (len(kernel) // 2),) * 2] * 2, ("NHWC", "HWIO", "NHWC")
     y = jax.lax.conv_general_dilated(x, kernel, (stride, stride), padding, None, (dilation, dilation), layouts)
     return y + params["bias"].astype(x.dtype)
+
+
+def _convolve_blocks(x: jax.Array, plain: Any, dilated: Any) -> jax.Array:
+    """Both 5x5 convolutions at stride 2 as one, over blocks of 2x4 pixels. Tensor cores are slow at three channels."""
+
+    def blocks(pictures: jax.Array) -> jax.Array:
+        count, rows, columns = len(pictures), pictures.shape[1] // 2, pictures.shape[2] // 4
+        return pictures.reshape(count, rows, 2, columns, -1).swapaxes(2, 3).reshape(count, rows, columns, -1)
+
+    def padded(kernel: jax.Array, rows: tuple[int, int, int], columns: tuple[int, int, int]) -> jax.Array:
+        return jax.lax.pad(kernel, 0.0, (rows, columns, (0, 0, 0), (0, 0, 0)))
+
+    both = padded(plain["kernel"], (2, 2, 0), (2, 2, 0)) + padded(dilated["kernel"], (0, 0, 1), (0, 0, 1))  # 9x9
+    # A block has two outputs side by side, which together reach 5x3 blocks.
+    pair = jnp.concatenate([padded(both, (0, 1, 0), (left, 3 - left, 0)) for left in (0, 2)], axis=-1)
+    kernel, layouts = blocks(jnp.moveaxis(pair, -1, 0)).astype(x.dtype), ("NHWC", "OHWI", "NHWC")
+    y = jax.lax.conv_general_dilated(blocks(x), kernel, (1, 1), "SAME", dimension_numbers=layouts)
+    y += jnp.tile(plain["bias"] + dilated["bias"], 2).astype(x.dtype)
+    return y.reshape(*y.shape[:2], 2 * y.shape[2], -1)

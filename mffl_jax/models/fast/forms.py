@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from mffl_jax.devices import nvidia_generation
-from mffl_jax.models.bcfsnet import DFM, ConvNorm, Halve
-from mffl_jax.models.fast import convolutions, mffl, transformer, vit, winograd
+from mffl_jax.models.bcfsnet import DFM, BCFSNet, ConvNorm, Halve
+from mffl_jax.models.fast import convolutions, mffl, transformer, vit, winograd, wsm
 from mffl_jax.models.fast.runtime import row_major
 from mffl_jax.models.layers import BatchNorm
 from mffl_jax.models.mffl import FSTFL, MFFL, MFConv3D
@@ -57,7 +56,18 @@ FORMS = (
     Form("winograd", {nn.Conv: None}, winograd.convolve, winograd.suits, runs_on=_cpu),
     Form("pooling", {Halve: "96600f23"}, convolutions.halve),
     Form("dfm", {DFM: "c8074fa6"}, convolutions.dfm),
+    Form(
+        "dfm_blocks",
+        {DFM: None},
+        None,
+        lambda module: module.stride == 2,
+        runs_on=_ampere,
+        needs=("dfm",),
+        if_faster=True,
+    ),
+    Form("wsm", {BCFSNet: "12d921a6"}, wsm.network, lambda module: module.wsm, runs_on=_ampere, if_faster=True),
     Form("mfconv3d", {MFConv3D: "c2c85351"}, mffl.mfconv3d, lambda module: all(k % 2 for k in module.kernel_sizes)),
+    Form("time_kernel", {MFConv3D: None}, None, runs_on=_hopper, needs=("mfconv3d",), if_faster=True),
     Form("fstfl", {FSTFL: "c5ac4911"}, mffl.fstfl),
     Form("embedding", {Embedding: "e011e5b4"}, vit.embedding),
     Form("attention", {Attention: "ae05147a"}, transformer.attention, lambda module: not module.causal),

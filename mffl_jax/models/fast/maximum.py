@@ -1,5 +1,7 @@
 """`jnp.max` over stacked branches, with a gradient that stores less."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +18,8 @@ def _max_fusion_forward(stacked: jax.Array) -> tuple[jax.Array, tuple[jax.Array,
     best = jnp.max(stacked, axis=0)
     bits = np.min_scalar_type(2 ** len(stacked) - 1)
     winners = sum((branch == best).astype(bits) << i for i, branch in enumerate(stacked))
-    return best, (jax.lax.optimization_barrier(winners), jnp.arange(len(stacked), dtype=bits))
+    best, winners = jax.lax.optimization_barrier((best, winners))  # so that one kernel makes both
+    return best, (winners, jnp.arange(len(stacked), dtype=bits))
 
 
 def _max_fusion_backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array]:
@@ -26,3 +29,11 @@ def _max_fusion_backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array
 
 
 max_fusion.defvjp(_max_fusion_forward, _max_fusion_backward)
+
+
+def first_maximum(candidates: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    """The element-wise maximum, and the index of the first candidate that reaches it, as in max-pooling."""
+    best, winner = candidates[0], jnp.zeros(candidates[0].shape, jnp.uint8)
+    for index, candidate in enumerate(candidates[1:], 1):
+        best, winner = jnp.maximum(best, candidate), jnp.where(candidate > best, index, winner)
+    return best, winner

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from mffl_jax.models.fast.folding import Linear, batch_norm
 from mffl_jax.models.fast.maximum import max_fusion
-from mffl_jax.models.fast.runtime import Call
+from mffl_jax.models.fast.runtime import Call, Runtime
+from mffl_jax.models.fast.shifts import shifted
 from mffl_jax.models.layers import Moments
 
 
@@ -21,6 +22,7 @@ def mfconv3d(call: Call, x: jax.Array, train: bool = False) -> jax.Array:
     down = Linear(*(jnp.concatenate(parts, axis=-1) for parts in zip(*downs, strict=True)))
     batch, frames, rows, columns, _ = x.shape
     hidden = _temporal_convolution(
+        call.runtime,
         pin(down(x).reshape(batch, frames, rows * columns, -1)),  # [B, T, H * W, branches * 2C/3]
         [branch["time"]["kernel"][:, 0, 0, 0] for branch in branches],
         [branch["time"]["bias"] for branch in branches],
@@ -44,27 +46,34 @@ def fstfl(call: Call, x: jax.Array) -> jax.Array:
     return gate(x, _convolution_to_one_channel(x, position["kernel"]) + position["bias"])
 
 
-def _temporal_convolution(x: jax.Array, kernels: Sequence[jax.Array], biases: Sequence[jax.Array]) -> jax.Array:
+def _temporal_convolution(
+    runtime: Runtime, x: jax.Array, kernels: Sequence[jax.Array], biases: Sequence[jax.Array]
+) -> jax.Array:
     """Depthwise convolutions over time, side by side, as shifted multiply-adds.
 
     x is [B, T, P, n * C]; each of the n kernels is [k, C] for an odd k, and acts on its own C channels.
     """
     longest = max(len(kernel) for kernel in kernels)
     taps = jnp.concatenate([jnp.pad(k, (((longest - len(k)) // 2,) * 2, (0, 0))) for k in kernels], axis=1)
+    if "time_kernel" in runtime.forms and len(x) % runtime.device_count == 0:
+        from mffl_jax.models.fast import time_kernel  # Pallas takes a second to import
+
+        if time_kernel.fits(x.shape[1], x.shape[-1]):
+            return runtime.on_each_device(time_kernel.convolve, x, taps, jnp.concatenate(biases))
     return _convolve(x, taps, jnp.concatenate(biases))
 
 
 @jax.custom_vjp
 def _convolve(x: jax.Array, taps: jax.Array, bias: jax.Array) -> jax.Array:
     reach = len(taps) // 2
-    return (sum(_shifted(x, 1, i - reach) * taps[i] for i in range(len(taps))) + bias).astype(x.dtype)
+    return (sum(shifted(x, 1, i - reach) * taps[i] for i in range(len(taps))) + bias).astype(x.dtype)
 
 
 def _convolve_backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, ...]:
     # Automatic differentiation would store a float32 copy of x for every tap.
     x, taps = saved
     reach, wide = len(taps) // 2, gradient.astype(jnp.float32)
-    by_tap = [(_shifted(x, 1, i - reach) * wide).sum((0, 1, 2)) for i in range(len(taps))]
+    by_tap = [(shifted(x, 1, i - reach) * wide).sum((0, 1, 2)) for i in range(len(taps))]
     return _convolve(gradient, taps[::-1], jnp.zeros(())), jnp.stack(by_tap), wide.sum((0, 1, 2))
 
 
@@ -83,14 +92,5 @@ def _convolution_to_one_channel(x: jax.Array, kernel: jax.Array) -> jax.Array:
     responses = jnp.einsum("kc,nc->kn", matrix, x.reshape(-1, width))[: k**3].reshape(k, k, k, *x.shape[:-1])
     for axis in (-3, -2, -1):
         planes = jnp.unstack(responses)
-        responses = jnp.asarray(sum(_shifted(planes[i], axis, i - k // 2).astype(jnp.float32) for i in range(k)))
+        responses = jnp.asarray(sum(shifted(planes[i], axis, i - k // 2).astype(jnp.float32) for i in range(k)))
     return responses[..., None]
-
-
-def _shifted(x: jax.Array, axis: int, offset: int) -> jax.Array:
-    """Index i of the result holds x[i + offset], or zero past either end."""
-    if abs(offset) >= x.shape[axis]:
-        return jnp.zeros_like(x)
-    padding = [(0, 0, 0)] * x.ndim
-    padding[axis] = (-offset, offset, 0)
-    return jax.lax.pad(x, jnp.zeros((), x.dtype), padding)

@@ -20,7 +20,7 @@ def attention(call: Call, x: jax.Array, length: int | None = None, first_only: b
     unit, out = unit.reshape(-1, tokens, width), Linear.of(call.params["out"])
     query, key, value = _split(qkv)
     if first_only:
-        pooled = _attend_once(query(unit[:, 0]), unit[:, :length], key, value, heads)
+        pooled = _attend_once(query(unit[:, 0]), unit, key, value, heads, length)
         return x[..., :1, :].astype(jnp.float32) + out(pooled).reshape(*outer, 1, width)
 
     # Softmax ignores the keys' bias, and its rows sum to one, so the values' bias can follow it.
@@ -80,7 +80,8 @@ def cross_attention(call: Call, summary: jax.Array, tokens: jax.Array) -> jax.Ar
     params, dtype = call.params, call.module.dtype
     (query, key, value), norm = _split(Linear.of(params["qkv"])), Affine(**params["token_norm"])
     wanted = query(layer_norm(summary, params["query_norm"])).astype(dtype)
-    pooled = _attend_once(wanted, standardize(tokens, dtype), key.after(norm), value.after(norm), call.module.heads)
+    unit, heads = standardize(tokens, dtype), call.module.heads
+    pooled = _attend_once(wanted, unit, key.after(norm), value.after(norm), heads, tokens.shape[1])
     return Linear.of(params["out"])(pooled)
 
 
@@ -88,8 +89,8 @@ def _split(qkv: Linear) -> list[Linear]:
     return [Linear(*pair) for pair in zip(jnp.split(qkv.kernel, 3, 1), jnp.split(qkv.bias, 3), strict=True)]
 
 
-def _attend_once(query: jax.Array, tokens: jax.Array, key: Linear, value: Linear, heads: int) -> jax.Array:
-    """Attention of one projected query [N, C] over tokens [N, L, C] -> [N, C].
+def _attend_once(query: jax.Array, tokens: jax.Array, key: Linear, value: Linear, heads: int, length: int) -> jax.Array:
+    """Attention of one projected query [N, C] over the first `length` of tokens [N, L, C] -> [N, C].
 
     The key and value projections act on the query and on the pooled tokens, never on all L tokens.
     """
@@ -97,7 +98,8 @@ def _attend_once(query: jax.Array, tokens: jax.Array, key: Linear, value: Linear
     keys, values = (part.kernel.astype(dtype).reshape(width, heads, -1) for part in (key, value))
     wanted = jnp.einsum("nhd,chd->nhc", query.reshape(-1, heads, width // heads), keys)
     scores = jnp.einsum("nhc,nlc->nhl", wanted, tokens, preferred_element_type=jnp.float32)
-    weights = nn.softmax(scores * (width // heads) ** -0.5).astype(dtype)
+    weights = nn.softmax(scores[..., :length] * (width // heads) ** -0.5).astype(dtype)
+    weights = jnp.pad(weights, ((0, 0), (0, 0), (0, tokens.shape[1] - length)))
     pooled = jnp.einsum("nhc,chd->nhd", jnp.einsum("nhl,nlc->nhc", weights, tokens), values)
     return pooled.reshape(-1, width) + value.bias.astype(dtype)
 
