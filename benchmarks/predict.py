@@ -1,4 +1,4 @@
-"""Times the default model beside another checkout, and beside ONNX Runtime: python -m benchmarks.predict FILE..."""
+"""Times the default model beside another checkout, or with no files beside ONNX Runtime: python -m benchmarks.predict"""
 
 import argparse
 import statistics
@@ -36,7 +36,7 @@ def whole_command(file: Path, checkouts: Mapping[str, Path], rounds: int) -> dic
     return in_turns({name: partial(run, cwd=folder) for name, folder in checkouts.items()}, rounds)
 
 
-def forward_pass(rounds: int) -> dict[str, float]:
+def forward_pass(rounds: int, round_weights: bool) -> dict[str, float]:
     import onnxruntime
 
     model, options = open_model("default"), onnxruntime.SessionOptions()
@@ -46,19 +46,23 @@ def forward_pass(rounds: int) -> dict[str, float]:
         export_onnx(model, path := Path(folder, "default.onnx"))
         session = onnxruntime.InferenceSession(path, options)
     clips = np.random.default_rng(0).integers(0, 256, model.spec.clips(4).shape, np.uint8)
-    sides = {"this": partial(Classifier(model), clips), "other": partial(session.run, None, {"clips": clips})}
+    classifier = Classifier(model, round_weights=round_weights)
+    sides = {"this": partial(classifier, clips), "other": partial(session.run, None, {"clips": clips})}
     return in_turns(sides, rounds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", type=Path, nargs="+", help="images or videos")
-    parser.add_argument("--against", type=Path, required=True, help="a checkout of another release")
+    parser.add_argument("files", type=Path, nargs="*", help="images or videos")
+    parser.add_argument("--against", type=Path, help="a checkout of another release")
     parser.add_argument("--rounds", type=int, default=3, help="the first fills the caches, so take at least 3")
     args = parser.parse_args()
+    if args.files and not args.against:
+        parser.error("files need --against")
     checkouts = {"this": Path(__file__).parents[1], "other": args.against}
     timed = {file.name: whole_command(file, checkouts, args.rounds) for file in args.files}
-    timed["8 frames, against ONNX Runtime"] = forward_pass(3 * args.rounds)
+    for precision, round_weights in (("in float32", False), ("as predict runs them", True)) if not args.files else ():
+        timed[f"8 frames {precision}"] = forward_pass(3 * args.rounds, round_weights)
     rows = (
         [name, f"{s['this']:.2f}", f"{s['other']:.2f}", f"{s['other'] / s['this']:.2f}"] for name, s in timed.items()
     )
