@@ -1,4 +1,4 @@
-"""Times the default model beside another checkout, or with no files beside ONNX Runtime: python -m benchmarks.predict"""
+"""Times the default model beside another checkout, or else beside ONNX Runtime: python -m benchmarks.predict"""
 
 import argparse
 import statistics

@@ -6,8 +6,10 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -42,7 +44,7 @@ NETWORKS = {
     "no dfm": spec_of("bcfsnet", frames=1, size=16, dfm=False, keep="different"),
 }
 CASES = [
-    *(("mfflnet", form) for form in ("pointwise", "mfconv3d", "fstfl", "embedding", "attention", "mlp")),
+    *(("mfflnet", form) for form in ("pointwise", "depthwise", "mfconv3d", "fstfl", "embedding", "attention", "mlp")),
     *(("odd tokens", form) for form in ("layouts", "mfconv3d", "cudnn", "trunk")),
     ("plain vit", "trunk"),
     *(("uniformerv2", form) for form in ("cross_attention", "trunk")),
@@ -120,6 +122,29 @@ def test_winograd_is_scipys_correlation_at_any_size_and_on_two_devices(size, sha
     np.testing.assert_allclose(program(x), np.stack(expected, -1) + params["bias"], atol=2e-4)
     # Three examples cannot be shared between two devices.
     assert ("convolution" in program.lower(x).as_text()) == (len(x) == 3)
+
+
+@pytest.mark.parametrize(
+    ("sides", "size", "options"),
+    [
+        ((2, 5, 8), (3, 3, 3), {"strides": (1, 2, 8), "padding": 1, "use_bias": False}),
+        ((7, 6), (5, 5), {"strides": 3, "padding": 2}),
+        ((2,), (7,), {}),
+        ((6, 6), (3, 3), {"strides": 2}),  # "SAME" pads one side only, so it runs as written
+    ],
+)
+def test_a_depthwise_convolution_has_xlas_outputs_and_gradients(sides, size, options):
+    x = np.random.default_rng(0).standard_normal((2, *sides, 3), np.float32)
+    conv = nn.Conv(3, size, feature_group_count=3, **options)
+    variables = random_weights(jax.eval_shape(conv.init, jax.random.key(0), x))
+
+    def results(function):
+        y, pull_back = jax.vjp(function, variables, x)
+        return y, pull_back(jnp.cos(y))
+
+    fast = jax.jit(partial(switch.apply, Runtime(forms=frozenset({"depthwise"})), conv))
+    assert relative_error(results(fast), results(conv.apply)) < 1e-6
+    assert ("convolution" in fast.lower(variables, x).as_text()) == (options == {"strides": 2})
 
 
 def test_pooling_is_the_same_as_an_accelerator_computes_it():

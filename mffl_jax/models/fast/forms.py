@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 
 from mffl_jax.devices import nvidia_generation
 from mffl_jax.models.bcfsnet import DFM, BCFSNet, ConvNorm, Halve
-from mffl_jax.models.fast import convolutions, mffl, transformer, vit, winograd, wsm
+from mffl_jax.models.fast import convolutions, depthwise, mffl, transformer, vit, winograd, wsm
 from mffl_jax.models.fast.runtime import row_major
 from mffl_jax.models.layers import BatchNorm
 from mffl_jax.models.mffl import FSTFL, MFFL, MFConv3D
@@ -54,6 +54,7 @@ FORMS = (
     Form("layouts", {MFFL: None, ConvNorm: None, BatchNorm: None}, row_major, runs_on=_gpu),
     Form("pointwise", {nn.Conv: None}, convolutions.pointwise, convolutions.is_pointwise),
     Form("winograd", {nn.Conv: None}, winograd.convolve, winograd.suits, runs_on=_cpu),
+    Form("depthwise", {nn.Conv: None}, depthwise.layer, depthwise.suits, runs_on=_cpu),
     Form("pooling", {Halve: "96600f23"}, convolutions.halve),
     Form("dfm", {DFM: "c8074fa6"}, convolutions.dfm),
     Form(

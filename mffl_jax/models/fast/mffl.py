@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from mffl_jax.models.fast import depthwise
 from mffl_jax.models.fast.folding import Linear, batch_norm
 from mffl_jax.models.fast.maximum import max_fusion
 from mffl_jax.models.fast.runtime import Call, Runtime
@@ -49,7 +50,7 @@ def fstfl(call: Call, x: jax.Array) -> jax.Array:
 def _temporal_convolution(
     runtime: Runtime, x: jax.Array, kernels: Sequence[jax.Array], biases: Sequence[jax.Array]
 ) -> jax.Array:
-    """Depthwise convolutions over time, side by side, as shifted multiply-adds.
+    """Depthwise convolutions over time, side by side.
 
     x is [B, T, P, n * C]; each of the n kernels is [k, C] for an odd k, and acts on its own C channels.
     """
@@ -60,24 +61,7 @@ def _temporal_convolution(
 
         if time_kernel.fits(x.shape[1], x.shape[-1]):
             return runtime.on_each_device(time_kernel.convolve, x, taps, jnp.concatenate(biases))
-    return _convolve(x, taps, jnp.concatenate(biases))
-
-
-@jax.custom_vjp
-def _convolve(x: jax.Array, taps: jax.Array, bias: jax.Array) -> jax.Array:
-    reach = len(taps) // 2
-    return (sum(shifted(x, 1, i - reach) * taps[i] for i in range(len(taps))) + bias).astype(x.dtype)
-
-
-def _convolve_backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, ...]:
-    # Automatic differentiation would store a float32 copy of x for every tap.
-    x, taps = saved
-    reach, wide = len(taps) // 2, gradient.astype(jnp.float32)
-    by_tap = [(shifted(x, 1, i - reach) * wide).sum((0, 1, 2)) for i in range(len(taps))]
-    return _convolve(gradient, taps[::-1], jnp.zeros(())), jnp.stack(by_tap), wide.sum((0, 1, 2))
-
-
-_convolve.defvjp(lambda x, taps, bias: (_convolve(x, taps, bias), (x, taps)), _convolve_backward)
+    return depthwise.convolve(x, taps[:, None], jnp.concatenate(biases), (1, 1))
 
 
 def _convolution_to_one_channel(x: jax.Array, kernel: jax.Array) -> jax.Array:
