@@ -54,8 +54,9 @@ convolve.defvjp(lambda x, kernel, bias, strides: (convolve(x, kernel, bias, stri
 def _windows(x: jax.Array, kernel: jax.Array, strides: tuple[int, ...]) -> Iterator[jax.Array]:
     """What each tap sees."""
     sizes, sides = kernel.shape[:-1], x.shape[1:-1]
-    # Without the barrier XLA tests the edges at every read, and then reads one value at a time.
-    padded = jax.lax.optimization_barrier(jnp.pad(x, [(0, 0), *((size // 2,) * 2 for size in sizes), (0, 0)]))
+    padded = jnp.pad(x, [(0, 0), *((size // 2,) * 2 for size in sizes), (0, 0)])
+    # A CPU is several times faster with a padded copy than with a test of the edges at every read.
+    padded = jax.lax.platform_dependent(padded, cpu=jax.lax.optimization_barrier, default=lambda same: same)
     for tap in np.ndindex(sizes):
         ends = np.add(tap, sides).tolist()
         yield jax.lax.slice(padded, (0, *tap, 0), (len(x), *ends, x.shape[-1]), (1, *strides, 1))

@@ -1,6 +1,6 @@
 """A Pallas kernel for MFConv3D's convolutions over time. Each thread holds all the frames of its few channels.
 
-XLA's own kernels copy the frames to pad them, and then read each again for every tap.
+XLA's own kernel reads every frame again for each tap, one value at a time.
 """
 
 import dataclasses
