@@ -147,7 +147,7 @@ def _fit(config: ConfigDict, dataset: Dataset, run: RunFolder) -> Classifier:
         for step in range(start + 1, total + 1):
             state, metrics = train_step(state, next(batches))
             pending.append((step, metrics))
-            settle(lag=2)
+            settle(lag=2 if step > start + 1 else 0)  # the first at once, which shows that the run works
             if step % per_epoch == 0:
                 settle(lag=0)
                 history.add_epoch(step, step // per_epoch, selection.consider(state, step, last=step == total))
