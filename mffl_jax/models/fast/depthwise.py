@@ -59,4 +59,4 @@ def _windows(x: jax.Array, kernel: jax.Array, strides: tuple[int, ...]) -> Itera
     padded = jax.lax.platform_dependent(padded, cpu=jax.lax.optimization_barrier, default=lambda same: same)
     for tap in np.ndindex(sizes):
         ends = np.add(tap, sides).tolist()
-        yield jax.lax.slice(padded, (0, *tap, 0), (len(x), *ends, x.shape[-1]), (1, *strides, 1))
+        yield jax.lax.slice(padded, (0, *tap, 0), (x.shape[0], *ends, x.shape[-1]), (1, *strides, 1))
