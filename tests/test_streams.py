@@ -147,6 +147,9 @@ def test_a_webhook_under_a_home_made_authority_is_reached_and_no_impostor(tmp_pa
     for impostor in ([LOOPBACK], [x509.DNSName("other.test"), authority]):
         with pytest.raises(OSError, match="CERTIFICATE_VERIFY_FAILED"):
             send(*impostor)
+    by_common_name = serve(pages, certify(tmp_path, "localhost", None, authority)).replace("127.0.0.1", "localhost")
+    with pytest.raises(OSError, match="CERTIFICATE_VERIFY_FAILED"):
+        Webhook(SimpleNamespace(address=by_common_name, certificate=authority.pem)).send({"event": "alarm"})
     assert not pages
     send(LOOPBACK, authority)
     assert pages == {"/alarms": b'{"event": "alarm"}'}

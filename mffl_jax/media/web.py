@@ -23,8 +23,9 @@ def new_session() -> requests.Session:
 
 
 def _adapter(**options: Any) -> HTTPAdapter:
-    adapter = HTTPAdapter()
-    adapter.init_poolmanager(DEFAULT_POOLSIZE, DEFAULT_POOLSIZE, ssl_context=new_context(), **options)
+    adapter, context = HTTPAdapter(), new_context()
+    context.hostname_checks_common_name = False  # as in the context that requests would make
+    adapter.init_poolmanager(DEFAULT_POOLSIZE, DEFAULT_POOLSIZE, ssl_context=context, **options)
     return adapter
 
 
