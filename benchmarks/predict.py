@@ -36,7 +36,7 @@ def whole_command(file: Path, checkouts: Mapping[str, Path], rounds: int) -> dic
     return in_turns({name: partial(run, cwd=folder) for name, folder in checkouts.items()}, rounds)
 
 
-def forward_pass(rounds: int, round_weights: bool) -> dict[str, float]:
+def forward_passes(rounds: int) -> dict[str, dict[str, float]]:
     import onnxruntime
 
     model, options = open_model("default"), onnxruntime.SessionOptions()
@@ -46,9 +46,12 @@ def forward_pass(rounds: int, round_weights: bool) -> dict[str, float]:
         export_onnx(model, path := Path(folder, "default.onnx"))
         session = onnxruntime.InferenceSession(path, options)
     clips = np.random.default_rng(0).integers(0, 256, model.spec.clips(4).shape, np.uint8)
-    classifier = Classifier(model, round_weights=round_weights)
-    sides = {"this": partial(classifier, clips), "other": partial(session.run, None, {"clips": clips})}
-    return in_turns(sides, rounds)
+    ours = {"in float32": Classifier(model), "as predict runs them": Classifier(model, round_weights=True)}
+    other = partial(session.run, None, {"clips": clips})
+    return {
+        f"8 frames {name}": in_turns({"this": partial(classifier, clips), "other": other}, rounds)
+        for name, classifier in ours.items()
+    }
 
 
 def main() -> None:
@@ -61,8 +64,7 @@ def main() -> None:
         parser.error("files need --against")
     checkouts = {"this": Path(__file__).parents[1], "other": args.against}
     timed = {file.name: whole_command(file, checkouts, args.rounds) for file in args.files}
-    for precision, round_weights in (("in float32", False), ("as predict runs them", True)) if not args.files else ():
-        timed[f"8 frames {precision}"] = forward_pass(3 * args.rounds, round_weights)
+    timed = timed or forward_passes(3 * args.rounds)
     rows = (
         [name, f"{s['this']:.2f}", f"{s['other']:.2f}", f"{s['other'] / s['this']:.2f}"] for name, s in timed.items()
     )
